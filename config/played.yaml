@@ -1,0 +1,12 @@
+# What `ctx-perception play` publishes: registered frames in metres, on the default topics.
+/**:
+  ros__parameters:
+    topics:
+      rgb: rgb/image
+      depth: depth/image
+      rgb_info: rgb/camera_info
+      depth_info: depth/camera_info
+    camera:
+      depth_unit: 0.0
+      rectified: never
+      register_depth: never

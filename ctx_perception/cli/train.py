@@ -1,0 +1,73 @@
+"""`simulate` and `train`: make training frames, and fit the models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from tqdm import tqdm
+from typer import Argument, Option
+
+from ctx_perception.errors import InputError
+from ctx_perception.extras import from_extra
+from ctx_perception.simulation import dataset
+
+app = typer.Typer(
+    help='Train a model from frame folders.', no_args_is_help=True, rich_markup_mode=None
+)
+
+Folders = Annotated[list[Path], Argument(metavar='FOLDER...', help='Frame folders.')]
+Model = Annotated[Path, Option(help='The model file. A stopped run goes on from MODEL.checkpoint.')]
+Steps = Annotated[int, Option(min=1, help='Training steps.')]
+Threads = Annotated[int, Option(min=1, help='CPU threads.')]
+Start = Annotated[Path | None, Option(exists=True, help="Start from another run's checkpoint.")]
+
+
+def simulate(
+    folders: Folders,
+    out: Annotated[Path, Option(help='The frame folder to write.')],
+    frames: Annotated[int, Option(min=1, help='How many frames.')] = 11000,
+    first: Annotated[int, Option(min=0, help='The first frame number, which seeds it.')] = 0,
+    size: Annotated[tuple[int, int], Option(help='Width and height.')] = (384, 288),
+    panes: Annotated[
+        bool, Option('--panes', help='A pane in every frame, and no vessels.')
+    ] = False,
+) -> None:
+    """Render labelled glass into the real RGB-D frames of each FOLDER."""
+    numbers = range(first, first + frames)
+    if (out / 'rgb').exists() and not (out / 'instances').exists():
+        raise InputError(f'{out} holds frames that were not simulated; choose another --out')
+    for _ in tqdm(
+        dataset.simulate(folders, out, numbers, size, pane_only=panes), total=frames, disable=None
+    ):
+        pass
+
+
+def _refuse_to_replace(out: Path) -> None:
+    if out.exists():
+        raise InputError(f'{out} exists; remove it or choose another --out')
+
+
+@app.command()
+def glass(
+    folders: Folders, out: Model, steps: Steps = 15000, threads: Threads = 2, start: Start = None
+) -> None:
+    """Train the glass network on frames with glass/ masks."""
+    _refuse_to_replace(out)
+    loop = from_extra('ctx_perception.training.loop', 'train')
+    task = from_extra('ctx_perception.training.glass', 'train').GlassTask(folders)
+    loop.train(task, loop.Schedule(steps, 12, threads, start=start), out)
+
+
+@app.command()
+def detector(
+    folder: Annotated[Path, Argument(help='A frame folder with annotations.json.')],
+    out: Model,
+    steps: Steps = 9000,
+    threads: Threads = 2,
+    start: Start = None,
+) -> None:
+    """Train the voting network on frames with COCO annotations."""
+    _refuse_to_replace(out)
+    loop = from_extra('ctx_perception.training.loop', 'train')
+    task = from_extra('ctx_perception.training.detector', 'train').DetectorTask(folder)
+    loop.train(task, loop.Schedule(steps, 8, threads, start=start), out)

@@ -1,0 +1,31 @@
+"""The one way in which hot loops are compiled."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar('Function', bound=Callable[..., Any])
+
+# Lets sums be vectorised. Unlike plain `fastmath`, it keeps NaN and infinity checks.
+_REORDER_SUMS = {'reassoc', 'contract'}
+
+
+@functools.cache
+def _report_no_cache() -> None:
+    logging.getLogger(__name__).warning(
+        'No folder is writable for compiled kernels, so they are compiled at every start. '
+        'Set NUMBA_CACHE_DIR to keep them.'
+    )
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use: serial, free of the GIL, and cached where a folder is writable."""
+    options: dict[str, Any] = {'nogil': True, 'error_model': 'numpy', 'fastmath': _REORDER_SUMS}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:
+        _report_no_cache()
+        return cast(Function, numba.njit(**options)(function))

@@ -1,0 +1,1 @@
+"""Depth under glass and in holes."""

@@ -1,0 +1,96 @@
+"""From a frame and its glass to depth, and a cloud, that a planner can trust."""
+
+import cv2
+import numpy as np
+
+from ctx_perception.compiled import kernel
+from ctx_perception.depth.holes import fill_holes
+from ctx_perception.depth.placement import Placement, Silhouette, place
+from ctx_perception.depth.support import Surroundings
+from ctx_perception.frame import Frame, resize_nearest
+from ctx_perception.geometry.boxes import Box3D, fit_box
+from ctx_perception.geometry.cloud import make_cloud
+from ctx_perception.geometry.planes import normal_and_distance
+from ctx_perception.results import GlassInstance, GlassObject, Inpainted, Source, paint_masks
+from ctx_perception.settings import DepthSettings
+
+_WORKING_PIXELS = 1280 * 720
+_MEASURED, _FILLED, _GLASS = int(Source.MEASURED), int(Source.FILLED), int(Source.GLASS)
+_NEAREST, _FARTHEST = 0.05, 20.0  # metres at which glass can be placed
+
+
+def inpaint(frame: Frame, instances: list[GlassInstance], settings: DepthSettings) -> Inpainted:
+    """Fill holes, put each instance of glass back, and make the cloud."""
+    glass = paint_masks(instances, frame.camera.size)
+    depth = _without_holes(frame, glass, settings.max_hole)
+    source = np.empty(depth.shape, np.uint8)
+    _compose(frame.depth.reshape(-1), glass.reshape(-1), depth.reshape(-1), source.reshape(-1))
+    objects = []
+    scene = Surroundings.of(frame, glass) if instances else None
+    for instance in instances:
+        assert scene
+        shape = Silhouette.of(instance, frame)
+        if placement := place(instance, shape, frame, scene, settings.method):
+            mask, coarse = instance.mask, placement.inverse_depth.astype(np.float32)
+            inverse = cv2.resize(coarse, mask.pixels.shape[::-1])
+            _draw(inverse, mask.pixels, mask.x, mask.y, depth, source)
+            if box := _box(instance, shape, placement, scene.up):
+                objects.append(GlassObject(instance, box, placement.confidence))
+    return Inpainted(depth, source, make_cloud(depth, frame.rgb, frame.camera), objects)
+
+
+def _without_holes(frame: Frame, glass: np.ndarray, max_hole: float) -> np.ndarray:
+    shrink = int(np.ceil(np.sqrt(frame.depth.size / _WORKING_PIXELS)))
+    small = frame.resized(*(max(side // shrink, 1) for side in frame.camera.size))
+    depth = small.depth.copy()
+    np.copyto(depth, np.nan, where=resize_nearest(glass, small.camera.size) > 0)
+    filled = fill_holes(depth, small.rgb, max_hole * small.camera.fx)
+    return resize_nearest(filled, frame.camera.size)
+
+
+@kernel
+def _compose(
+    measured: np.ndarray, glass: np.ndarray, depth: np.ndarray, source: np.ndarray
+) -> None:
+    """Keep every reading outside glass, clear those on it, and say where each depth is from."""
+    for i in range(depth.size):
+        hole = np.isnan(measured[i])
+        z = np.float32(np.nan) if glass[i] else depth[i] if hole else measured[i]
+        depth[i] = z
+        source[i] = (_FILLED if hole else _MEASURED) if z < np.inf else 0
+
+
+@kernel
+def _draw(
+    inverse: np.ndarray,
+    mask: np.ndarray,
+    left: int,
+    top: int,
+    depth: np.ndarray,
+    source: np.ndarray,
+) -> None:
+    for y in range(mask.shape[0]):
+        for x in range(mask.shape[1]):
+            if mask[y, x] and inverse[y, x] > 1 / _FARTHEST:
+                depth[top + y, left + x] = max(1 / inverse[y, x], _NEAREST)
+                source[top + y, left + x] = _GLASS
+
+
+def _box(
+    instance: GlassInstance, shape: Silhouette, placement: Placement, up: np.ndarray
+) -> Box3D | None:
+    """Around the visible surface and, for a vessel, its far side and down to its support."""
+    inside = shape.inside & (placement.inverse_depth > 1 / _FARTHEST)
+    step = int(inside.sum()) // 400 + 1
+    points = shape.rays[inside][::step] / placement.inverse_depth[inside][::step, None]
+    if instance.kind == 'pane' or placement.support is None or not len(points):
+        return fit_box(points, up)
+    up, camera_height = normal_and_distance(placement.support)
+    heights = points @ up + camera_height
+    box = fit_box(np.vstack([points, points[heights.argmin()] - up * heights.min()]), up)
+    if box is None:
+        return None
+    # Only the near half shows. A vessel is about as deep as the lesser of its width and height.
+    growth = max(min(box.size[0], box.size[2]) - box.size[1], 0)
+    away = box.rotation[:, 1] * np.sign(box.rotation[:, 1] @ box.centre)
+    return Box3D(box.centre + away * growth / 2, box.size + np.array([0, growth, 0]), box.rotation)

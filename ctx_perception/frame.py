@@ -1,0 +1,107 @@
+"""One colour image with its registered depth: the only form that frames take inside."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from ctx_perception.compiled import kernel
+from ctx_perception.errors import InputError
+from ctx_perception.geometry.camera import Camera
+
+__all__ = ['Camera', 'Frame']
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A colour image and the depth of each of its pixels.
+
+    Attributes:
+        rgb: (height, width, 3) uint8, in R, G, B order.
+        depth: (height, width) metres along the optical axis; uint16 is taken as millimetres.
+            It is kept as float32, where NaN is a hole (0 and negative values become NaN) and
+            +inf is space that the sensor cannot measure: out of its range or its view.
+        camera: the colour camera.
+        stamp: nanoseconds. A frame without one is a still: nothing carries over to or from it.
+        frame_id: the optical frame.
+        name: names the frame's result files.
+    """
+
+    rgb: np.ndarray
+    depth: np.ndarray
+    camera: Camera
+    stamp: int | None = None
+    frame_id: str = 'camera_optical_frame'
+    name: str = ''
+
+    def __post_init__(self) -> None:
+        if self.rgb.dtype != np.uint8 or self.rgb.ndim != 3 or self.rgb.shape[2] != 3:
+            raise InputError(
+                f'rgb must be (height, width, 3) uint8, not {self.rgb.shape} {self.rgb.dtype}'
+            )
+        height, width = self.rgb.shape[:2]
+        if self.depth.shape != (height, width):
+            size = 'x'.join(map(str, self.depth.shape[::-1]))
+            raise InputError(f'sizes disagree: colour is {width}x{height} and depth is {size}')
+        if self.camera.size != (width, height):
+            raise InputError(
+                f'sizes disagree: colour is {width}x{height} and the camera is calibrated for '
+                f'{self.camera.width}x{self.camera.height}'
+            )
+        object.__setattr__(self, 'rgb', np.require(self.rgb, requirements=['C', 'W']))
+        object.__setattr__(self, 'depth', to_metres(self.depth))
+
+    def resized(self, width: int, height: int) -> 'Frame':
+        """The same view at another resolution."""
+        if (width, height) == self.camera.size:
+            return self
+        return replace(
+            self,
+            rgb=resize_colour(self.rgb, (width, height)),
+            depth=resize_nearest(self.depth, (width, height)),
+            camera=self.camera.resized(width, height),
+        )
+
+
+def to_metres(depth: np.ndarray, unit: float | None = None) -> np.ndarray:
+    """A float32 copy in metres, NaN where missing. `unit` overrides the metres per step."""
+    if depth.dtype.kind != 'f' and (depth.dtype.kind, depth.dtype.itemsize) != ('u', 2):
+        raise InputError(f'depth must be uint16 millimetres or float metres, not {depth.dtype}')
+    steps = 1 / unit if unit else 1.0 if depth.dtype.kind == 'f' else 1000.0
+    with np.errstate(over='ignore', invalid='ignore'):
+        metres = depth.astype(np.float32, order='C')
+    _scale_and_mark(metres.reshape(-1), np.float32(steps))
+    return metres
+
+
+@kernel
+def _scale_and_mark(depth: np.ndarray, steps: np.float32) -> None:
+    for i in range(depth.size):
+        depth[i] = depth[i] / steps if depth[i] > 0 else np.float32(np.nan)
+
+
+def to_millimetres(depth: np.ndarray) -> np.ndarray:
+    """uint16 millimetres, 0 where the depth is missing or does not fit."""
+    millimetres = np.empty(depth.shape, np.uint16)
+    _round_millimetres(depth.reshape(-1), millimetres.reshape(-1))
+    return millimetres
+
+
+@kernel
+def _round_millimetres(depth: np.ndarray, millimetres: np.ndarray) -> None:
+    for i in range(depth.size):
+        millimetres[i] = np.int32(depth[i] * 1000 + 0.5) if 0 < depth[i] < 65.535 else 0
+
+
+def resize_colour(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize without aliasing: halve by averaging while that fits, then interpolate."""
+    while image.shape[1] >= 2 * size[0] and image.shape[0] >= 2 * size[1]:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    return image if image.shape[1::-1] == size else cv2.resize(image, size)
+
+
+def resize_nearest(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize depth or labels, which must not be blended across edges."""
+    if image.shape[1::-1] == size:
+        return image
+    return cv2.resize(image, size, interpolation=cv2.INTER_NEAREST_EXACT)

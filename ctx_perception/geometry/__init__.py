@@ -1,0 +1,1 @@
+"""Cameras, registration, clouds, normals and planes."""

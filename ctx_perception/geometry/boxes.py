@@ -1,0 +1,75 @@
+"""Upright, oriented boxes around points."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+_FEWEST_POINTS = 8
+_THINNEST = 0.005  # metres
+
+
+@dataclass(frozen=True, eq=False)
+class Box3D:
+    """A box in the optical frame.
+
+    Attributes:
+        centre: metres.
+        size: metres along its own axes: the longer level one, the shorter, and up.
+        rotation: 3x3, whose columns are those axes.
+    """
+
+    centre: np.ndarray
+    size: np.ndarray
+    rotation: np.ndarray
+
+    @property
+    def quaternion(self) -> np.ndarray:
+        """The rotation as x, y, z, w."""
+        axis = cv2.Rodrigues(self.rotation)[0].ravel()
+        half = np.linalg.norm(axis) / 2
+        return np.append(axis * np.sinc(half / np.pi) / 2, np.cos(half))
+
+    @property
+    def corners(self) -> np.ndarray:
+        """(8, 3): bits 0, 1 and 2 of a corner's index say on which side of each axis it lies."""
+        sides = (np.arange(8)[:, None] >> np.arange(3) & 1) - 0.5
+        corners: np.ndarray = self.centre + (sides * self.size) @ self.rotation.T
+        return corners
+
+
+def level_basis(up: np.ndarray) -> np.ndarray:
+    """A right-handed 3x3 basis whose rows are two level directions and `up`."""
+    x, y, z = up
+    first = np.array([-y, x, 0.0]) if abs(z) < 0.9 else np.array([z, 0.0, -x])
+    a, b, c = first / np.sqrt(first @ first)
+    return np.array([(a, b, c), (y * c - z * b, z * a - x * c, x * b - y * a), (x, y, z)])
+
+
+def fit_box(points: np.ndarray, up: np.ndarray) -> Box3D | None:
+    """The upright box of least footprint around (N, 3) finite points; None if they are too few."""
+    if len(points) < _FEWEST_POINTS:
+        return None
+    basis = level_basis(up)
+    level = points @ basis.T
+    centre, (length, width), degrees = cv2.minAreaRect(level[:, :2].astype(np.float32))
+    if width > length:
+        length, width, degrees = width, length, degrees + 90
+    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    low, high = level[:, 2].min(), level[:, 2].max()
+    return Box3D(
+        np.array([*centre, (low + high) / 2]) @ basis,
+        np.maximum([length, width, high - low], _THINNEST),
+        basis.T @ np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]]),
+    )
+
+
+def without_strays(points: np.ndarray) -> np.ndarray:
+    """Drop missing points, and those far in depth from the rest, as at a mask's edge."""
+    points = points[np.isfinite(points[:, 2])]
+    if not len(points):
+        return points
+    low, high = np.sort(points[:, 2])[[len(points) // 4, 3 * len(points) // 4]]
+    reach = 1.5 * (high - low) + 0.02 * high
+    kept: np.ndarray = points[(points[:, 2] > low - reach) & (points[:, 2] < high + reach)]
+    return kept

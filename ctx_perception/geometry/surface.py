@@ -1,0 +1,123 @@
+"""Points, normals and the up direction on a coarse grid: what the products know of a scene."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctx_perception.compiled import kernel
+from ctx_perception.frame import Frame, resize_nearest
+
+# Robots' cameras look level or down, so of a room's three axes, up is the nearest to this.
+_USUAL_UP = np.array([0, -np.cos(np.radians(28)), -np.sin(np.radians(28))])
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A frame's geometry in the optical frame, NaN where it is not measured.
+
+    Attributes:
+        points: (rows, columns, 3) float32, metres, from smoothed depth.
+        normals: (rows, columns, 3) float32 unit vectors that face the camera.
+        up: unit vector against gravity.
+    """
+
+    points: np.ndarray
+    normals: np.ndarray
+    up: np.ndarray
+
+    @classmethod
+    def of(cls, frame: Frame, size: tuple[int, int]) -> 'Surface':
+        """Measure a frame on a grid of `size` (columns, rows)."""
+        depth = resize_nearest(frame.depth, size)
+        points = smoothed_points(depth, frame.camera.resized(*size).rays)
+        normals = surface_normals(points)
+        return cls(points, normals, estimate_up(normals))
+
+
+@kernel
+def smoothed_points(depth: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """Back-project after averaging inverse depth over 3x3 cells of the same surface.
+
+    Opposite neighbours are taken in pairs, so that a plane stays exactly where it is.
+    """
+    rows, columns = depth.shape
+    inverse = np.float32(1) / depth
+    points = np.full((rows, columns, 3), np.nan, np.float32)
+    for y in range(rows):
+        for x in range(columns):
+            centre = inverse[y, x]
+            if not centre > 0:
+                continue
+            total, count = centre, np.float32(1)
+            if 0 < y < rows - 1 and 0 < x < columns - 1:
+                for dy, dx in ((0, 1), (1, -1), (1, 0), (1, 1)):
+                    pair = inverse[y + dy, x + dx] + inverse[y - dy, x - dx]
+                    if abs(pair - 2 * centre) < 0.04 * centre:
+                        total += pair
+                        count += np.float32(2)
+            z = count / total
+            points[y, x, 0] = rays[y, x, 0] * z
+            points[y, x, 1] = rays[y, x, 1] * z
+            points[y, x, 2] = z
+    return points
+
+
+@kernel
+def _span(before: float, centre: float, after: float) -> tuple[int, int]:
+    """The neighbours, as offsets, between which a tangent stays on the centre's surface."""
+    back, ahead = abs(centre - before), abs(after - centre)
+    if abs(back - ahead) < 0.02 * centre:
+        return -1, 1
+    if back < ahead or (np.isnan(ahead) and not np.isnan(back)):
+        return -1, 0
+    return 0, 1
+
+
+@kernel
+def surface_normals(points: np.ndarray) -> np.ndarray:
+    """Unit normals of an organised cloud, from tangents that do not cross depth edges."""
+    rows, columns, _ = points.shape
+    normals = np.full((rows, columns, 3), np.nan, np.float32)
+    for y in range(1, rows - 1):
+        for x in range(1, columns - 1):
+            z = points[y, x, 2]
+            left, right = _span(points[y, x - 1, 2], z, points[y, x + 1, 2])
+            above, below = _span(points[y - 1, x, 2], z, points[y + 1, x, 2])
+            ax = points[y + below, x, 0] - points[y + above, x, 0]
+            ay = points[y + below, x, 1] - points[y + above, x, 1]
+            az = points[y + below, x, 2] - points[y + above, x, 2]
+            bx = points[y, x + right, 0] - points[y, x + left, 0]
+            by = points[y, x + right, 1] - points[y, x + left, 1]
+            bz = points[y, x + right, 2] - points[y, x + left, 2]
+            nx, ny, nz = ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx
+            length = np.sqrt(nx * nx + ny * ny + nz * nz)
+            if length > 0:
+                normals[y, x, 0] = nx / length
+                normals[y, x, 1] = ny / length
+                normals[y, x, 2] = nz / length
+    return normals
+
+
+def estimate_up(normals: np.ndarray) -> np.ndarray:
+    """The direction that most normals are either parallel or perpendicular to."""
+    up = _USUAL_UP
+    for degrees in (45, 45, 30, 30, 15, 15):
+        disagreement = _disagreement(normals.reshape(-1, 3), up, np.radians(degrees))
+        refined = np.linalg.eigh(disagreement - 1e-3 * np.outer(up, up))[1][:, 0]
+        up = refined * np.copysign(1, refined @ up)
+    return up
+
+
+@kernel
+def _disagreement(normals: np.ndarray, up: np.ndarray, tolerance: float) -> np.ndarray:
+    """Mean scatter of wall normals minus that of level ones, over every fifth normal."""
+    scatter = np.zeros((3, 3))
+    level, upright, count = np.cos(tolerance), np.sin(tolerance), 1
+    for i in range(0, len(normals), 5):
+        cosine = abs(normals[i, 0] * up[0] + normals[i, 1] * up[1] + normals[i, 2] * up[2])
+        if cosine > level or cosine < upright:
+            count += 1
+            for j in range(3):
+                for k in range(3):
+                    scatter[j, k] += normals[i, j] * normals[i, k] * (-1 if cosine > level else 1)
+    return scatter / count

@@ -1,0 +1,1 @@
+"""Glass masks and instances."""

@@ -1,0 +1,110 @@
+"""Splitting the glass in a frame into vessels and panes."""
+
+import cv2
+import numpy as np
+
+from ctx_perception.compiled import kernel
+from ctx_perception.frame import Frame, resize_nearest
+from ctx_perception.geometry.grids import enlarge, window_around
+from ctx_perception.glass.evidence import Evidence
+from ctx_perception.results import GlassInstance, Mask
+
+MAX_INSTANCES = 100
+_SMALLEST = 12  # cells of `Evidence.glass`
+_SMALLEST_CORE = 40
+
+
+def find_instances(evidence: Evidence, frame: Frame, min_score: float) -> list[GlassInstance]:
+    """The instances that score at least `min_score`, best first, numbered from 1."""
+    labels, count = _label(evidence.glass, evidence.seam)
+    table = _summarise(labels, count, evidence.glass, evidence.pane)
+    scale = np.tile(np.divide(frame.camera.size, labels.shape[::-1]), 2)
+    nearest = cv2.dilate(labels, np.ones((3, 3), np.uint8))
+    np.copyto(nearest, labels, where=labels > 0)
+    instances: list[GlassInstance] = []
+    for number in np.argsort(-table[:, 5], kind='stable'):
+        *box, area, score, pane = table[number]
+        if area < _SMALLEST or score < min_score or len(instances) == MAX_INSTANCES:
+            continue
+        window = window_around((np.add(box, (-0.5, -0.5, 0.5, 0.5))) * scale, frame.camera.size)
+        pixels = enlarge(evidence.glass, frame.camera.size, window) > 0
+        pixels &= enlarge(nearest, frame.camera.size, window, blend=False) == number
+        pixels &= frame.depth[window] != np.inf
+        if pixels.any():
+            coarse = tuple(max(int(side) // 2, 1) for side in np.subtract(box[2:], box[:2]))
+            elevation = enlarge(evidence.elevation, frame.camera.size, window)
+            instances.append(
+                GlassInstance(
+                    id=len(instances) + 1,
+                    kind='pane' if pane > 0.5 else 'vessel',
+                    score=float(score),
+                    mask=Mask(window[1].start, window[0].start, pixels),
+                    elevation=cv2.resize(elevation, coarse),
+                )
+            )
+    return instances
+
+
+def _label(glass: np.ndarray, seam: np.ndarray) -> tuple[np.ndarray, int]:
+    """uint16 instance ids, and how many there are, counting 0 for none.
+
+    Cores are the parts inside the seams. They grow out over the rest of the glass, and whatever
+    they do not reach is an instance by itself.
+    """
+    inside = glass > 0
+    if not inside.any():
+        return np.zeros(glass.shape, np.uint16), 1
+    cores = inside & (resize_nearest(seam, glass.shape[::-1]) < -0.5)
+    labels, count = _grow(cores, inside)
+    return labels, count
+
+
+@kernel
+def _flood(labels: np.ndarray, allowed: np.ndarray, queue: np.ndarray, start: int, end: int) -> int:
+    """Spread the labels of `queue[start:end]` over `allowed`, and return the queue's new end."""
+    rows, columns = labels.shape
+    while start < end:
+        y, x = divmod(queue[start], columns)
+        start += 1
+        for ny, nx in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
+            if 0 <= ny < rows and 0 <= nx < columns and allowed[ny, nx] and not labels[ny, nx]:
+                labels[ny, nx] = labels[y, x]
+                queue[end] = ny * columns + nx
+                end += 1
+    return end
+
+
+@kernel
+def _grow(cores: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, int]:
+    labels, queue = np.zeros(cores.shape, np.uint16), np.empty(cores.size, np.int64)
+    flat, count, end = labels.reshape(-1), 1, 0
+    for allowed, smallest in ((cores, _SMALLEST_CORE), (inside, 0)):
+        _flood(labels, inside, queue, 0, end)
+        for cell in np.flatnonzero(allowed):
+            if not flat[cell] and count < 65535:
+                flat[cell], queue[end] = count, cell
+                reached = _flood(labels, allowed, queue, end, end + 1)
+                if reached - end >= smallest:
+                    count, end = count + 1, reached
+                else:
+                    flat[queue[end:reached]] = 0
+    return labels, count
+
+
+@kernel
+def _summarise(labels: np.ndarray, count: int, glass: np.ndarray, pane: np.ndarray) -> np.ndarray:
+    """For each id: left, top, right, bottom, area, mean probability and share that is pane."""
+    table = np.zeros((count, 7))
+    table[:, :2] = 1e6
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            if labels[y, x]:
+                row = table[labels[y, x]]
+                row[0], row[1] = min(row[0], x), min(row[1], y)
+                row[2], row[3] = max(row[2], x + 1), y + 1
+                row[4] += 1
+                row[5] += 1 / (1 + np.exp(-glass[y, x]))
+                row[6] += pane[y // 2, x // 2] > 0
+    for number in range(1, count):
+        table[number, 5:] /= table[number, 4]
+    return table

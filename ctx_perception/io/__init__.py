@@ -1,0 +1,1 @@
+"""Frames in and results out: decoding, pairing, bags and folders."""

@@ -1,0 +1,48 @@
+"""Reading users' text files, and writing files so that they are whole or absent."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ctx_perception.errors import InputError
+
+SHARE = Path(__file__).parents[1] / 'share'  # config/ and msg/, as installed
+PARTIAL_PREFIX = '.partial-'
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a name to write to, which takes the place of `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(PARTIAL_PREFIX + path.name)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes | memoryview) -> None:
+    """Write a file that is never seen half written."""
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 text, with or without a byte order mark."""
+    try:
+        return path.read_text(encoding='utf-8-sig')
+    except OSError as error:
+        raise InputError(f'{path}: {error.strerror}') from error
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path}: not UTF-8 text; save it as UTF-8') from error
+
+
+def read_json(path: Path) -> Any:
+    """The value in a JSON file."""
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f'{path}, line {error.lineno}: not JSON: {error.msg}') from error

@@ -1,0 +1,7 @@
+"""`python -m ctx_perception.nodes NAME [--ros-args ...]` runs a node without `ros2 run`."""
+
+import sys
+
+from ctx_perception.nodes.main import run_node
+
+run_node(sys.argv[1] if len(sys.argv) > 1 else 'perception')

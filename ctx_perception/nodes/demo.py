@@ -1,0 +1,61 @@
+"""Playing frames through the real nodes, one at a time, so that each gets its result."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+
+from ctx_perception.errors import InputError
+from ctx_perception.frame import Frame
+from ctx_perception.io.files import SHARE
+from ctx_perception.nodes.client import client
+from ctx_perception.nodes.listener import Listener, node_command, running
+from ctx_perception.nodes.player import Player
+from ctx_perception.results import Result
+
+_NODES = ('detector', 'glass_segmenter', 'depth_inpainter')
+_START_SECONDS = 600
+_TRIES = 5
+
+
+def keep_to_this_machine() -> None:
+    """Put this process and its children in a ROS domain of their own, on localhost."""
+    os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
+    os.environ['ROS_DOMAIN_ID'] = str(50 + os.getpid() % 50)
+    os.environ.pop('ROS_STATIC_PEERS', None)
+
+
+def through_nodes(frames: Iterable[Frame], *, rviz: bool = False) -> Iterator[Result]:
+    """What three node processes publish for each frame. With `rviz`, it is shown there too."""
+    with ExitStack() as stack:
+        node = stack.enter_context(client('demo'))
+        processes = [stack.enter_context(running(node_command(name))) for name in _NODES]
+        player, listener = Player(node), Listener(node)
+
+        def failed() -> bool:
+            return any(process.poll() is not None for process in processes)
+
+        node.wait(_START_SECONDS, lambda: listener.connected() or failed())
+        if failed() or not player.await_listeners(len(_NODES), 30):
+            raise InputError('the nodes did not start; their messages are above')
+        node.wait(0.5)
+        viewer = shutil.which('rviz2') if rviz else None
+        for index, frame in enumerate(frames):
+            if viewer and not index:
+                command = [
+                    viewer,
+                    '-d',
+                    str(SHARE / 'config' / 'perception.rviz'),
+                    '-f',
+                    frame.frame_id,
+                ]
+                stack.enter_context(running(command, stdout=subprocess.DEVNULL))
+                node.wait(20, lambda: node.count_subscribers('/inpainted/points') > 1)
+            tries = (listener.result(player.publish(frame), 5) for _ in range(_TRIES))
+            if (result := next(filter(None, tries), None)) is None:
+                raise InputError(
+                    f'the nodes gave no result for frame {index}; their messages are above'
+                )
+            yield result
+            node.wait(0.1 if viewer else 0)

@@ -1,0 +1,97 @@
+"""Publishing frames as a camera would."""
+
+import dataclasses
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from rclpy.duration import Duration
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import CameraInfo, Image
+
+from ctx_perception.frame import Frame
+from ctx_perception.io import messages
+from ctx_perception.io.assembly import stamp_of
+from ctx_perception.io.transforms import frame_name
+from ctx_perception.nodes.camera import LATCHED, TF_TYPE
+from ctx_perception.nodes.client import Client
+from ctx_perception.nodes.messages import fill, message_class
+from ctx_perception.settings import TopicSettings
+
+_STILL_PERIOD = 1.0  # seconds
+_LONGEST_PAUSE = 5.0
+
+
+class Player:
+    """Publishes registered rgb8 and 32FC1 images on the nodes' default topics."""
+
+    def __init__(self, node: Client, *, clock: bool = False) -> None:
+        topics = TopicSettings()
+        self._node = node
+        self._rgb = node.create_publisher(Image, topics.rgb, 5)
+        self._depth = node.create_publisher(Image, topics.depth, 5)
+        self._info = node.create_publisher(CameraInfo, topics.rgb_info, 5)
+        self._clock = node.create_publisher(Clock, '/clock', 10) if clock else None
+        self._transforms: dict[str, Any] = {}
+        self._static: dict[str, messages.Fields] = {}
+
+    def await_listeners(self, count: int, seconds: float) -> bool:
+        """Wait until `count` nodes have subscribed to all three topics."""
+        publishers = self._rgb, self._depth, self._info
+        return self._node.wait(
+            seconds, lambda: min(p.get_subscription_count() for p in publishers) >= count
+        )
+
+    def publish(self, frame: Frame) -> Frame:
+        """Publish a frame at once, stamping a still with the time. Returns it as published."""
+        if frame.stamp is None:
+            frame = dataclasses.replace(frame, stamp=time.time_ns())
+        if self._clock:
+            self._clock.publish(fill(Clock(), {'clock': messages.stamp(frame.stamp or 0)}))
+        self._info.publish(fill(CameraInfo(), messages.camera_info(frame)))
+        self._rgb.publish(fill(Image(), messages.image(frame, frame.rgb)))
+        self._depth.publish(fill(Image(), messages.image(frame, frame.depth)))
+        return frame
+
+    def play(self, frames: Iterable[Frame], speed: float) -> None:
+        """Publish frames at `speed` times their recorded pace; stills come a second apart."""
+        due, previous = time.monotonic(), None
+        for frame in frames:
+            gap = (frame.stamp - previous) / 1e9 if frame.stamp and previous else 0
+            due = max(due + min(max(gap, 0), _LONGEST_PAUSE) / speed, time.monotonic() - 0.05)
+            time.sleep(max(due - time.monotonic(), 0))
+            self.publish(frame)
+            previous = frame.stamp
+            due += _STILL_PERIOD / speed * (frame.stamp is None)
+        for publisher in (self._rgb, self._depth):
+            publisher.wait_for_all_acked(Duration(seconds=0.1))
+
+    def forward_transforms(self, topic: str, message: Any) -> None:
+        """Publish a recording's TF message, where ROS's TF messages are installed."""
+        if not (kind := message_class(TF_TYPE)):
+            return
+        transforms = {t.child_frame_id: _transform(t) for t in message.transforms}
+        name = '/tf_static' if topic.endswith('static') else '/tf'
+        if name == '/tf_static':  # a late listener gets only the last message, so it holds all
+            self._static |= transforms
+            transforms = self._static
+        if name not in self._transforms:
+            self._transforms[name] = self._node.create_publisher(
+                kind, name, 100 if name == '/tf' else LATCHED
+            )
+        self._transforms[name].publish(fill(kind(), {'transforms': list(transforms.values())}))
+
+
+def _transform(entry: Any) -> messages.Fields:
+    moved, turned = entry.transform.translation, entry.transform.rotation
+    return {
+        'header': {
+            'stamp': messages.stamp(stamp_of(entry)),
+            'frame_id': frame_name(entry.header.frame_id),
+        },
+        'child_frame_id': frame_name(entry.child_frame_id),
+        'transform': {
+            'translation': {axis: float(getattr(moved, axis)) for axis in 'xyz'},
+            'rotation': {axis: float(getattr(turned, axis)) for axis in 'xyzw'},
+        },
+    }

@@ -1,0 +1,184 @@
+"""One typed model gives the Python settings, the ROS parameters and the table in the docs."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
+
+from ctx_perception.errors import InputError
+from ctx_perception.io.files import SHARE, read_text
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(extra='forbid', frozen=True, allow_inf_nan=False)
+
+
+class TopicSettings(_Group):
+    """Where frames come from. In a recording, topics left at their defaults are searched for."""
+
+    rgb: str = Field('rgb/image', description='Colour images, raw or compressed.')
+    depth: str = Field('depth/image', description='Depth images, raw or compressed.')
+    rgb_info: str = Field('rgb/camera_info', description="The colour camera's calibration.")
+    depth_info: str = Field(
+        'depth/camera_info', description="The depth images' calibration, if it is published."
+    )
+    reliability: Literal['auto', 'reliable', 'best_effort'] = Field(
+        'auto', description='QoS of the subscriptions; `auto` follows each publisher.'
+    )
+
+
+class CameraSettings(_Group):
+    """What the messages do not say about the camera."""
+
+    depth_unit: float = Field(
+        0.0, ge=0, le=1,
+        description='Metres per step of depth; 0 is millimetres for integers, metres for floats.',
+    )  # fmt: skip
+    rectified: Literal['auto', 'always', 'never'] = Field(
+        'auto',
+        description='Whether images are already free of lens distortion; `auto` says so of topics '
+        'with `rect` in their names.',
+    )
+    register_depth: Literal['auto', 'always', 'never'] = Field(
+        'auto',
+        description='Whether to move depth into the colour camera; `auto` does when the two '
+        'calibrations differ.',
+    )
+    depth_to_rgb: tuple[float, float, float, float, float, float] = Field(
+        (0.0,) * 6,
+        description="The depth camera's pose in the colour camera's optical frame, where TF does "
+        'not give it: x, y, z in metres, then a rotation vector in radians.',
+    )
+    depth_fov: tuple[float, float] = Field(
+        (0.0, 0.0),
+        description='Degrees across and down of a depth view that is round and does not fill the '
+        'colour image; 0 for none. Holes outside it are neither glass nor filled.',
+    )
+    max_gap: float = Field(
+        0.0, ge=0, le=10,
+        description='Seconds by which the stamps of a colour and depth pair may differ; 0 allows '
+        '70% of the frame period, up to 0.15 s.',
+    )  # fmt: skip
+
+
+class DetectionSettings(_Group):
+    """Objects."""
+
+    min_score: float = Field(0.4, ge=0, le=1, description='Lowest score of a reported object.')
+    model: str = Field('', description='A detector model file; empty for the shipped one.')
+
+
+class GlassSettings(_Group):
+    """Glass masks."""
+
+    min_score: float = Field(0.75, ge=0, le=1, description='Lowest score of a reported instance.')
+    model: str = Field('', description='A glass model file; empty for the shipped one.')
+
+
+class DepthSettings(_Group):
+    """Inpainting."""
+
+    method: Literal['body', 'cardboard'] = Field(
+        'body',
+        description='`body` gives each vessel its own rounded shape; `cardboard` is the '
+        "thesis's upright cut-out.",
+    )
+    max_hole: float = Field(
+        0.25, ge=0, le=5, description='Metres across the widest hole to fill; 0 fills none.'
+    )
+
+
+class Settings(_Group):
+    """Everything that can be set. Names are dotted in files and ROS: `detection.min_score`."""
+
+    threads: int = Field(2, ge=1, le=64, description='CPU threads for the networks.')
+    topics: TopicSettings = TopicSettings()
+    camera: CameraSettings = CameraSettings()
+    detection: DetectionSettings = DetectionSettings()
+    glass: GlassSettings = GlassSettings()
+    depth: DepthSettings = DepthSettings()
+
+    def flat(self) -> dict[str, Any]:
+        """Each value by its dotted name."""
+        return dict(_flatten(self.model_dump()))
+
+    def updated(self, changes: Mapping[str, Any]) -> 'Settings':
+        """A copy with `changes`, which may be nested or dotted."""
+        values, known = self.model_dump(), self.flat()
+        for name, value in _flatten(changes):
+            if name not in known:
+                raise InputError(
+                    f'there is no setting {name}; the nearest is {nearest(name, known)}'
+                )
+            group, _, key = name.rpartition('.')
+            (values[group] if group else values)[key] = value
+        try:
+            return Settings.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = '.'.join(part for part in fault['loc'] if isinstance(part, str))
+            raise InputError(f'{name} cannot be {fault["input"]!r}: {fault["msg"]}') from error
+
+    def with_file(self, path: Path) -> 'Settings':
+        """A copy with the values in a YAML file: plain, or a ROS parameter file."""
+        try:
+            return self.updated(_parameters(yaml.safe_load(read_text(path)) or {}))
+        except yaml.YAMLError as error:
+            raise InputError(f'{path}: not YAML: {" ".join(str(error).split())}') from error
+        except InputError as error:
+            raise InputError(f'{path}: {str(error).removeprefix(f"{path}: ")}') from error
+
+    def with_preset(self, name: str) -> 'Settings':
+        """A copy with the topics and facts of a camera in `presets`."""
+        if name not in presets():
+            raise InputError(
+                f'there is no camera preset {name}; choose from {", ".join(presets())}'
+            )
+        return self.with_file(presets()[name])
+
+
+def presets() -> dict[str, Path]:
+    """The file of each camera preset, by name."""
+    return {file.stem: file for file in sorted((SHARE / 'config' / 'cameras').glob('*.yaml'))}
+
+
+def nearest(name: str, known: Mapping[str, Any]) -> str:
+    """The known name that `name` was most likely meant to be."""
+
+    def likeness(candidate: str) -> float:
+        forms = candidate, candidate.rpartition('.')[2]
+        return max(difflib.SequenceMatcher(None, name, form).ratio() for form in forms)
+
+    return max(known, key=likeness)
+
+
+def fields(model: type[BaseModel] = Settings) -> Iterator[tuple[str, FieldInfo]]:
+    """Each setting's dotted name and description."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from ((f'{name}.{key}', inner) for key, inner in fields(type(field.default)))
+        else:
+            yield name, field
+
+
+def _flatten(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from ((f'{name}.{key}', inner) for key, inner in _flatten(value))
+        else:
+            yield str(name), value
+
+
+def _parameters(document: Any) -> dict[str, Any]:
+    if not isinstance(document, Mapping):
+        raise InputError('expected names with values, such as `detection.min_score: 0.5`')
+    values: dict[str, Any] = {}
+    for path, value in _flatten(document):
+        name = path.rpartition('ros__parameters.')[2]
+        if name not in ('use_sim_time', 'autostart') and values.setdefault(name, value) != value:
+            raise InputError(f'{name} is both {values[name]} and {value}, for different nodes')
+    return values

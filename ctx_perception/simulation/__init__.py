@@ -1,0 +1,1 @@
+"""Rendered scenes and sensor models, for the demo, the tests and training."""

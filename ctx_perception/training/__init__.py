@@ -1,0 +1,1 @@
+"""Network training. Needs the `train` extra (PyTorch and timm)."""

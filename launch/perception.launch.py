@@ -1,0 +1,111 @@
+"""The nodes, for a live camera or a recording, and RViz if asked for."""
+
+import os
+from pathlib import Path
+
+from ament_index_python.packages import get_package_share_directory
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch_ros.actions import Node
+
+from launch import LaunchContext, LaunchDescription
+
+PACKAGE = 'ctx_perception'
+SEPARATE = ('detector', 'glass_segmenter', 'depth_inpainter')
+ARGUMENTS = {
+    'camera': ('', 'A preset from config/cameras; without one, rgb/image and depth/image.'),
+    'bag': ('', 'A bag or frame folder to play in place of a camera.'),
+    'loop': ('false', 'Play it again and again.'),
+    'rviz': ('false', 'Open RViz.'),
+    'frame': ('', "RViz's fixed frame; by default the preset's optical frame."),
+    'nodes': ('perception', 'The executables to start, with commas; or "separate" for all three.'),
+    'namespace': ('', "The robot's or camera's namespace."),
+    'config': ('', 'A parameter file, applied after the preset.'),
+    'use_sim_time': ('', 'Follow /clock; by default, only with a bag.'),
+}
+OPTICAL_FRAMES = {
+    'kinect': 'kinect_rgb',
+    'freenect': 'camera_rgb_optical_frame',
+    'xtion': 'camera_rgb_optical_frame',
+    'kinect2': 'kinect2_rgb_optical_frame',
+    'azure': 'rgb_camera_link',
+    'realsense': 'camera_color_optical_frame',
+    'orbbec': 'camera_color_optical_frame',
+    'tum': 'openni_rgb_optical_frame',
+}
+RVIZ_TOPICS = (
+    'inpainted/points',
+    'glass/points',
+    'glass/markers',
+    'glass/image',
+    'detections/markers',
+    'detections/image',
+)
+
+
+def _actions(context: LaunchContext) -> list[Node]:
+    given = {name: context.launch_configurations[name] for name in ARGUMENTS}
+    flags = {name: value.lower() in ('true', '1') for name, value in given.items()}
+    config = Path(get_package_share_directory(PACKAGE)) / 'config'
+    camera, bag = given['camera'], given['bag']
+    if camera and camera not in OPTICAL_FRAMES:
+        raise ValueError(f'there is no camera {camera}; choose from {", ".join(OPTICAL_FRAMES)}')
+    if given['config'] and not Path(given['config']).is_file():
+        raise ValueError(f'{given["config"]}: no such parameter file')
+    names = SEPARATE if given['nodes'] == 'separate' else given['nodes'].split(',')
+    clock = {'use_sim_time': flags['use_sim_time'] if given['use_sim_time'] else bool(bag)}
+    profile = os.environ.get('FASTRTPS_DEFAULT_PROFILES_FILE', str(config / 'fastdds.xml'))
+    shared = {
+        'namespace': given['namespace'],
+        'output': 'screen',
+        'additional_env': {'FASTRTPS_DEFAULT_PROFILES_FILE': profile},
+    }
+    preset = [str(config / 'cameras' / f'{camera}.yaml')] if camera else []
+    own = [given['config']] if given['config'] else []
+    # The player applies the camera's settings, and publishes registered frames on plain topics.
+    played = [str(config / 'played.yaml')] if bag else []
+    parameters = [*preset, *own, *played, clock]
+    actions = [Node(package=PACKAGE, executable=n, parameters=parameters, **shared) for n in names]
+    if bag:
+        play = ['play', bag, '--listeners', str(len(names)), '--wait', '120', '--camera', camera]
+        play += ['--config', *own] * len(own) + ['--loop'] * flags['loop']
+        play += ['--clock'] * clock['use_sim_time']
+        actions.append(Node(package=PACKAGE, executable='ctx-perception', arguments=play, **shared))
+    if flags['rviz']:
+        frame = given['frame'] or (
+            _frame_of(bag, preset + own) if bag else OPTICAL_FRAMES.get(camera)
+        )
+        actions.append(
+            Node(
+                package='rviz2',
+                executable='rviz2',
+                arguments=[
+                    '-d',
+                    str(config / 'perception.rviz'),
+                    *(['-f', frame] if frame else []),
+                ],
+                remappings=[(f'/{topic}', topic) for topic in RVIZ_TOPICS],
+                parameters=[clock],
+                **shared,
+            )
+        )
+    return actions
+
+
+def _frame_of(bag: str, files: list[str]) -> str:
+    from ctx_perception.io.recordings import open_recording
+    from ctx_perception.settings import Settings
+
+    settings = Settings()
+    for file in files:
+        settings = settings.with_file(Path(file))
+    with open_recording(bag, settings) as source:
+        return next(source.frames()).frame_id
+
+
+def generate_launch_description() -> LaunchDescription:
+    """The entry that `ros2 launch` calls."""
+    declared = [
+        DeclareLaunchArgument(name, default_value=default, description=text)
+        for name, (default, text) in ARGUMENTS.items()
+    ]
+    return LaunchDescription([*declared, OpaqueFunction(function=_actions)])

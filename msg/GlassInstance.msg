@@ -1,0 +1,8 @@
+# One piece of glass in the image, with any cap, label or base.
+
+uint32 id                 # from 1, within this frame
+string kind               # "vessel" or "pane"
+float32 score             # 0 to 1
+Mask mask                 # its pixels
+uint32 elevation_columns  # cells across the elevation grid, which spans the mask's window
+float32[] elevation       # rows of the height above its support divided by its depth; no unit

@@ -1,0 +1,44 @@
+import itertools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ctx_perception.pipeline import Pipeline
+from ctx_perception.simulation import room
+
+settings.register_profile(
+    'seeded',
+    derandomize=True,
+    deadline=None,
+    max_examples=150,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile('seeded')
+
+os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
+os.environ.pop('ROS_STATIC_PEERS', None)
+_domains = itertools.count(os.getpid())
+
+
+@pytest.fixture(scope='session')
+def shots():
+    return list(room.film(3))
+
+
+@pytest.fixture(scope='session')
+def frames(shots):
+    return [shot.frame for shot in shots]
+
+
+@pytest.fixture(scope='session')
+def warm():
+    """Kernels are compiled into the cache once, before any child process needs them."""
+    Pipeline().warm_up()
+
+
+@pytest.fixture
+def domain(monkeypatch, warm):
+    """A ROS domain for this test and its children alone."""
+    monkeypatch.setenv('ROS_DOMAIN_ID', str(1 + next(_domains) % 49))
