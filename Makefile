@@ -8,6 +8,7 @@ demo: set-up
 	$(BIN)/ctx-perception demo --out demo $(if $(BAG),--recording "$(BAG)")
 
 test: set-up
+	$(BIN)/pip install --quiet --no-compile open3d
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -22,5 +23,5 @@ set-up: .venv/ready
 
 # Needs uv.
 lock:
-	uv pip compile --quiet pyproject.toml requirements/dev.in requirements/ros.in --universal \
+	uv pip compile --quiet pyproject.toml requirements/dev.in requirements/ros.in --extra learn --universal \
 		--python-version 3.10 --generate-hashes --no-header --no-annotate -o requirements/lock.txt

@@ -48,10 +48,14 @@ class Pipeline:
         self._detector = Detector(settings.detection, settings.threads) if detects else None
         self.tracker = Tracker()
         self._stamp: int | None = None
+        self._skipped: Frame | None = None
 
     def __call__(self, frame: Frame, glass: list[GlassInstance] | None = None) -> Result:
         """Process one frame. `glass` stands in for the pipeline's own, with `glass_given`."""
         self._follow_clock(frame.stamp)
+        skipped, self._skipped = self._skipped, None
+        if skipped and self._segmenter:  # the glass of a frame is steadied by the one before
+            self._segmenter(mark_unseen(skipped, self.settings.camera.depth_fov))
         seen = mark_unseen(frame, self.settings.camera.depth_fov)
         detections = self._detect(seen)
         found = self._segmenter(seen) if self._segmenter else None
@@ -64,6 +68,7 @@ class Pipeline:
     def skip(self, frame: Frame, tracks: Iterable[tuple[int, str, Box]]) -> None:
         """Go past a frame that was processed before, given each track's number, label and box."""
         self._follow_clock(frame.stamp)
+        self._skipped = frame
         for number, label, box in tracks:
             self.tracker.remember(number, label, box, frame.stamp or 0)
 

@@ -71,7 +71,7 @@ class GlassInstance:
     """One piece of glass, with any cap, label or base.
 
     `elevation` is a coarse float32 grid over the mask's window: the height of the glass above
-    what it stands on, divided by its depth.
+    what it stands on, divided by its depth. It is NaN with classic evidence.
     """
 
     id: int

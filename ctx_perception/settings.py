@@ -68,15 +68,29 @@ class CameraSettings(_Group):
 class DetectionSettings(_Group):
     """Objects."""
 
-    min_score: float = Field(0.4, ge=0, le=1, description='Lowest score of a reported object.')
+    min_score: float = Field(0.35, ge=0, le=1, description='Lowest score of a reported object.')
     model: str = Field('', description='A detector model file; empty for the shipped one.')
 
 
 class GlassSettings(_Group):
     """Glass masks."""
 
-    min_score: float = Field(0.75, ge=0, le=1, description='Lowest score of a reported instance.')
-    model: str = Field('', description='A glass model file; empty for the shipped one.')
+    method: Literal['none', 'transfer', 'joint'] = Field(
+        'none',
+        description="The random field on the evidence: the thesis's Chapter 5 or 4, or none.",
+    )
+    evidence: Literal['network', 'classic'] = Field(
+        'network', description="The shipped network, or the thesis's features, which need a field."
+    )
+    zoom: bool = Field(True, description='Take a second, closer look at small glass.')
+    min_score: float = Field(
+        0.75, ge=0, le=1, description='Lowest score of an instance, with network evidence.'
+    )
+    model: str = Field(
+        '',
+        description='A network, or a field with its own method and evidence; empty for the '
+        'shipped ones.',
+    )
 
 
 class DepthSettings(_Group):

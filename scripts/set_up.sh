@@ -8,7 +8,7 @@ unset _ROS_WHEELS_BOOTSTRAP_COMPLETE
 
 if [ -n "${ROS_DISTRO:-}" ] && "${PYTHON:=python3}" -c 'import rclpy' 2>/dev/null; then
   "$PYTHON" -m venv --system-site-packages "$venv"
-  "$venv/bin/pip" install --quiet --requirement requirements/dev.in --editable .
+  "$venv/bin/pip" install --quiet --requirement requirements/dev.in --editable ".[learn]"
 else
   "${PYTHON:-python3}" -m venv "$venv"
   "$venv/bin/pip" install --quiet --no-compile --no-deps --requirement requirements/lock.txt

@@ -202,7 +202,3 @@ def files(folder):
     """The bytes of each result file."""
     found = (f for f in folder.rglob('*') if f.is_file() and f.name != 'run.json')
     return {str(f.relative_to(folder)): f.read_bytes() for f in found}
-
-
-def iou(one, other):
-    return (one & other).sum() / (one | other).sum()

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from ctx_perception.cli import bench, demo, doctor, play, run, train, view
+from ctx_perception.cli import bench, demo, doctor, evaluate, play, run, train, view
 from ctx_perception.errors import InputError
 from ctx_perception.nodes.environment import keep_freed_memory
 
@@ -21,6 +21,7 @@ app.command()(run.run)
 app.command(context_settings={'allow_extra_args': True, 'ignore_unknown_options': True})(play.play)
 for command in (bench.bench, view.view, doctor.doctor, demo.demo, train.simulate):
     app.command()(command)
+app.command('eval')(evaluate.evaluate)
 app.add_typer(train.app, name='train')
 
 
@@ -28,7 +29,8 @@ def main() -> None:
     """Run the command in `sys.argv`."""
     logging.basicConfig(format='%(message)s')
     logging.getLogger('ctx_perception').setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     keep_freed_memory()
     try:
         app()

@@ -1,5 +1,7 @@
 """`simulate` and `train`: make training frames, and fit the models."""
 
+import itertools
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,8 @@ from typer import Argument, Option
 
 from ctx_perception.errors import InputError
 from ctx_perception.extras import from_extra
+from ctx_perception.glass.segmenter import train_field
+from ctx_perception.io.labels import labelled_glass
 from ctx_perception.simulation import dataset
 
 app = typer.Typer(
@@ -28,16 +32,14 @@ def simulate(
     frames: Annotated[int, Option(min=1, help='How many frames.')] = 11000,
     first: Annotated[int, Option(min=0, help='The first frame number, which seeds it.')] = 0,
     size: Annotated[tuple[int, int], Option(help='Width and height.')] = (384, 288),
-    panes: Annotated[
-        bool, Option('--panes', help='A pane in every frame, and no vessels.')
-    ] = False,
+    scenes: Annotated[dataset.Scenes, Option(help='What they hold.')] = dataset.Scenes.MIXED,
 ) -> None:
     """Render labelled glass into the real RGB-D frames of each FOLDER."""
     numbers = range(first, first + frames)
     if (out / 'rgb').exists() and not (out / 'instances').exists():
         raise InputError(f'{out} holds frames that were not simulated; choose another --out')
     for _ in tqdm(
-        dataset.simulate(folders, out, numbers, size, pane_only=panes), total=frames, disable=None
+        dataset.simulate(folders, out, numbers, size, scenes), total=frames, disable=None
     ):
         pass
 
@@ -47,15 +49,45 @@ def _refuse_to_replace(out: Path) -> None:
         raise InputError(f'{out} exists; remove it or choose another --out')
 
 
+class Method(str, Enum):
+    """What `train glass` trains."""
+
+    NETWORK = 'network'
+    TRANSFER = 'transfer'
+    JOINT = 'joint'
+
+
+class Evidence(str, Enum):
+    """What a field takes."""
+
+    CLASSIC = 'classic'
+    NETWORK = 'network'
+
+
 @app.command()
 def glass(
-    folders: Folders, out: Model, steps: Steps = 15000, threads: Threads = 2, start: Start = None
+    folders: Folders,
+    out: Model,
+    method: Annotated[
+        Method, Option(help='The network, which needs PyTorch, or a field.')
+    ] = Method.NETWORK,
+    evidence: Annotated[Evidence, Option(help="A field's evidence.")] = Evidence.CLASSIC,
+    frames: Annotated[int, Option(min=1, help='Frames of each folder that a field takes.')] = 200,
+    steps: Steps = 15000,
+    threads: Threads = 2,
+    start: Start = None,
 ) -> None:
-    """Train the glass network on frames with glass/ masks."""
+    """Train the glass network or a random field on frames with masks in glass/."""
     _refuse_to_replace(out)
-    loop = from_extra('ctx_perception.training.loop', 'train')
-    task = from_extra('ctx_perception.training.glass', 'train').GlassTask(folders)
-    loop.train(task, loop.Schedule(steps, 12, threads, start=start), out)
+    if method is Method.NETWORK:
+        loop = from_extra('ctx_perception.training.loop', 'train')
+        task = from_extra('ctx_perception.training.glass', 'train').GlassTask(folders)
+        loop.train(task, loop.Schedule(steps, 12, threads, start=start), out)
+    else:
+        labelled = (pair for f in folders for pair in itertools.islice(labelled_glass(f), frames))
+        train_field(
+            tqdm(labelled, unit='frame', disable=None), method.value, evidence.value, threads
+        ).save(out)
 
 
 @app.command()

@@ -1,8 +1,9 @@
 """Filling ordinary holes and projector shadows, along planes and colour edges.
 
-Each missing pixel looks left, right, up and down for the nearest reading. Where two opposite
-readings lie on one surface it takes their line, which in inverse depth is exact on a plane.
-Otherwise it joins the one surface that is most like it, and so never floats between two.
+Each missing pixel looks along its row and column for the nearest readings. Where two opposite
+ones lie on one surface it takes their line, which in inverse depth is exact on a plane. At an edge
+it also looks along the diagonals, and joins the one surface that has the most support in nearness
+and colour, so that it never floats between two.
 """
 
 import numpy as np
@@ -10,6 +11,10 @@ import numpy as np
 from ctx_perception.compiled import kernel
 
 _SLOPE_SPAN = 4  # pixels over which a surface's slope is measured
+_DIAGONAL = 24  # pixels searched along a diagonal
+_COLOUR = 60.0  # summed over the channels: a difference that leaves a reading 1/e of its weight
+_JOINED = 10.0  # how much more a reading counts when its opposite is of the same surface
+_AGREEMENT = 0.004  # of the depth, between a row's line and a column's
 _STEP = 0.03  # of the depth: a larger jump is an edge
 
 
@@ -62,6 +67,18 @@ def _bridge(
 
 
 @kernel
+def _walk(depth: np.ndarray, y: int, x: int, dy: int, dx: int, limit: int) -> int:
+    """Steps to the nearest reading in a direction; 0 if there is none within `limit`."""
+    for steps in range(1, limit + 1):
+        y, x = y + dy, x + dx
+        if not (0 <= y < depth.shape[0] and 0 <= x < depth.shape[1]) or depth[y, x] == np.inf:
+            break
+        if not np.isnan(depth[y, x]):
+            return steps
+    return 0
+
+
+@kernel
 def _estimate(
     depth: np.ndarray,
     rgb: np.ndarray,
@@ -69,31 +86,79 @@ def _estimate(
     x: int,
     reach: tuple[int, int, int, int],
     widest: float,
+    guesses: np.ndarray,
 ) -> float:
     """Depth at a pixel with readings `reach` away: left, right, up and down, 0 for none."""
-    total = weights = 0.0
-    enclosed, best, choice = False, np.inf, np.nan
+    enclosed, lines = False, 0
     for dy, dx, before, after in ((0, 1, reach[0], reach[1]), (1, 0, reach[2], reach[3])):
         if before and after:
             length = before + after
             first, last, joined = _bridge(depth, y - before * dy, x - before * dx, dy, dx, length)
-            narrow = length <= widest * max(first, last)
-            enclosed |= narrow
-            if joined and narrow:
-                weight = (1 / before + 1 / after) ** 2
-                total += weight * (first + (last - first) * before / length)
-                weights += weight
-    if weights:
-        return weights / total
-    for dy, dx, steps in ((0, -1, reach[0]), (0, 1, reach[1]), (-1, 0, reach[2]), (1, 0, reach[3])):
-        if enclosed and steps:
-            from_y, from_x = y + steps * dy, x + steps * dx
-            z = depth[from_y, from_x]
+            enclosed |= length <= widest * max(first, last)
+            if joined:
+                guesses[lines, 0] = first + (last - first) * before / length
+                guesses[lines, 1] = (1 / before + 1 / after) ** 2
+                lines += 1
+    if not enclosed:
+        return np.nan
+    if lines == 2 and abs(guesses[0, 0] - guesses[1, 0]) < _AGREEMENT * guesses[0, 0]:
+        return (guesses[0, 1] + guesses[1, 1]) / (
+            guesses[0, 0] * guesses[0, 1] + guesses[1, 0] * guesses[1, 1]
+        )
+    count = _guess(depth, rgb, y, x, 0, 1, reach[0], reach[1], guesses, 0)
+    count = _guess(depth, rgb, y, x, 1, 0, reach[2], reach[3], guesses, count)
+    for dx in (-1, 1):
+        before, after = _walk(depth, y, x, -1, -dx, _DIAGONAL), _walk(depth, y, x, 1, dx, _DIAGONAL)
+        count = _guess(depth, rgb, y, x, 1, dx, before, after, guesses, count)
+    return 1 / _consensus(guesses, count)
+
+
+@kernel
+def _guess(
+    depth: np.ndarray,
+    rgb: np.ndarray,
+    y: int,
+    x: int,
+    dy: int,
+    dx: int,
+    before: int,
+    after: int,
+    guesses: np.ndarray,
+    count: int,
+) -> int:
+    """Add the inverse depth and weight that each end of one line suggests; return the new count."""
+    line, joined = 0.0, False
+    if before and after:
+        first, last, joined = _bridge(
+            depth, y - before * dy, x - before * dx, dy, dx, before + after
+        )
+        line = first + (last - first) * before / (before + after)
+    for steps, sign in ((before, -1), (after, 1)):
+        if steps:
+            from_y, from_x = y + sign * steps * dy, x + sign * steps * dx
+            if not joined:
+                slope = _slope(depth, from_y, from_x, sign * dy, sign * dx)
+                line = 1 / depth[from_y, from_x] + 0.5 * min(steps, 2 * _SLOPE_SPAN) * slope
+            likeness = np.exp(-_unlike(rgb, y, x, from_y, from_x) / _COLOUR)
+            weight = likeness * (_JOINED if joined else 1.0) / (steps * steps * (dy * dy + dx * dx))
             # Shadows fall on the farther surface.
-            cost = _unlike(rgb, y, x, from_y, from_x) / 40 + np.log(steps / z)
-            if cost < best:
-                drift = min(steps, 2 * _SLOPE_SPAN) * _slope(depth, from_y, from_x, dy, dx)
-                best, choice = cost, 1 / (1 / z + 0.5 * drift)
+            guesses[count, 0], guesses[count, 1] = line, weight / max(line, 1e-3)
+            count += line > 0
+    return count
+
+
+@kernel
+def _consensus(guesses: np.ndarray, count: int) -> float:
+    """The weighted mean of the heaviest set of guesses that agree."""
+    best, choice = 0.0, np.nan
+    for i in range(count):
+        total = weights = 0.0
+        for j in range(count):
+            if abs(guesses[j, 0] - guesses[i, 0]) < _STEP * guesses[i, 0]:
+                total += guesses[j, 0] * guesses[j, 1]
+                weights += guesses[j, 1]
+        if weights > best:
+            best, choice = weights, total / weights
     return choice
 
 
@@ -102,6 +167,7 @@ def _fill(depth: np.ndarray, rgb: np.ndarray, widest: float, filled: np.ndarray)
     rows, columns = depth.shape
     # For each column, the rows that end the vertical run of holes last seen in it.
     tops, bottoms = np.zeros(columns, np.int64), np.full(columns, -1)
+    guesses = np.empty((8, 2))
     for y in range(rows):
         left = right = -1
         for x in range(columns):
@@ -123,4 +189,4 @@ def _fill(depth: np.ndarray, rgb: np.ndarray, widest: float, filled: np.ndarray)
                 bottom - y if bottom < rows and depth[bottom, x] < np.inf else 0,
             )
             if (reach[0] and reach[1]) or (reach[2] and reach[3]):
-                filled[y, x] = _estimate(depth, rgb, y, x, reach, widest)
+                filled[y, x] = _estimate(depth, rgb, y, x, reach, widest, guesses)

@@ -11,11 +11,12 @@ from ctx_perception.frame import Frame, resize_nearest
 from ctx_perception.geometry.boxes import Box3D, fit_box
 from ctx_perception.geometry.cloud import make_cloud
 from ctx_perception.geometry.planes import normal_and_distance
-from ctx_perception.results import GlassInstance, GlassObject, Inpainted, Source, paint_masks
+from ctx_perception.results import GlassInstance, GlassObject, Inpainted, Mask, Source, paint_masks
 from ctx_perception.settings import DepthSettings
 
 _WORKING_PIXELS = 1280 * 720
 _MEASURED, _FILLED, _GLASS = int(Source.MEASURED), int(Source.FILLED), int(Source.GLASS)
+_SKIRT = 0.008  # radians
 _NEAREST, _FARTHEST = 0.05, 20.0  # metres at which glass can be placed
 
 
@@ -31,9 +32,7 @@ def inpaint(frame: Frame, instances: list[GlassInstance], settings: DepthSetting
         assert scene
         shape = Silhouette.of(instance, frame)
         if placement := place(instance, shape, frame, scene, settings.method):
-            mask, coarse = instance.mask, placement.inverse_depth.astype(np.float32)
-            inverse = cv2.resize(coarse, mask.pixels.shape[::-1])
-            _draw(inverse, mask.pixels, mask.x, mask.y, depth, source)
+            _draw_with_skirt(instance.mask, placement, frame, depth, source)
             if box := _box(instance, shape, placement, scene.up):
                 objects.append(GlassObject(instance, box, placement.confidence))
     return Inpainted(depth, source, make_cloud(depth, frame.rgb, frame.camera), objects)
@@ -60,20 +59,38 @@ def _compose(
         source[i] = (_FILLED if hole else _MEASURED) if z < np.inf else 0
 
 
+def _draw_with_skirt(
+    mask: Mask, placement: Placement, frame: Frame, depth: np.ndarray, source: np.ndarray
+) -> None:
+    """Draw the glass, and carry its depth into the holes that it borders.
+
+    Those are as likely to be glass that the mask missed as its shadow, and near is the safe side.
+    """
+    reach = max(round(_SKIRT * frame.camera.fx), 1)
+    inverse = cv2.resize(placement.inverse_depth.astype(np.float32), mask.pixels.shape[::-1])
+    padded = np.pad(np.where(mask.pixels, inverse, 0), reach)
+    skirt = cv2.dilate(padded, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
+    _draw(padded, skirt, mask.x - reach, mask.y - reach, depth, source)
+
+
 @kernel
 def _draw(
     inverse: np.ndarray,
-    mask: np.ndarray,
+    skirt: np.ndarray,
     left: int,
     top: int,
     depth: np.ndarray,
     source: np.ndarray,
 ) -> None:
-    for y in range(mask.shape[0]):
-        for x in range(mask.shape[1]):
-            if mask[y, x] and inverse[y, x] > 1 / _FARTHEST:
-                depth[top + y, left + x] = max(1 / inverse[y, x], _NEAREST)
-                source[top + y, left + x] = _GLASS
+    for y in range(max(top, 0), min(top + inverse.shape[0], depth.shape[0])):
+        for x in range(max(left, 0), min(left + inverse.shape[1], depth.shape[1])):
+            own, near = inverse[y - top, x - left], skirt[y - top, x - left]
+            if own > 1 / _FARTHEST:
+                depth[y, x], source[y, x] = max(1 / own, _NEAREST), _GLASS
+            elif near > 1 / _FARTHEST and source[y, x] in (0, _FILLED):
+                z = max(1 / near, _NEAREST)
+                if not depth[y, x] <= z and depth[y, x] != np.inf:
+                    depth[y, x], source[y, x] = z, _FILLED
 
 
 def _box(
@@ -83,6 +100,8 @@ def _box(
     inside = shape.inside & (placement.inverse_depth > 1 / _FARTHEST)
     step = int(inside.sum()) // 400 + 1
     points = shape.rays[inside][::step] / placement.inverse_depth[inside][::step, None]
+    if instance.kind == 'vessel' and len(points):  # its outline may run off along the rays
+        points *= (points[:, 2].clip(*np.sort(points[:, 2])[[len(points) // 30, len(points) * 9 // 10]]) / points[:, 2])[:, None]
     if instance.kind == 'pane' or placement.support is None or not len(points):
         return fit_box(points, up)
     up, camera_height = normal_and_distance(placement.support)

@@ -61,23 +61,31 @@ def place(
     instance: GlassInstance, shape: Silhouette, frame: Frame, scene: Surroundings, method: str
 ) -> Placement | None:
     """The best-anchored depth for an instance, or None where nothing anchors it."""
-    if instance.kind == 'pane' and method != 'cardboard':
-        framed = _framed_pane(instance, shape, frame, scene)
-        if framed:
-            return framed
     foot = shape.foot(scene.up)
     reach = 0.6 * min(instance.mask.pixels.shape) + 0.015 * frame.camera.width
     found = scene.support(frame.camera.project(foot[None])[0], foot, reach)
-    if found is None or found[0] @ foot <= 0:
+    if found and found[0] @ foot <= 0:
+        found = None
+    if instance.kind == 'pane' and method != 'cardboard':
+        framed = _framed_pane(instance, shape, frame, scene)
+        # The rim of a pane without a frame is the room behind it, which its foot gives away.
+        if framed and not (found and scene.is_floor(found[0]) and _beyond(framed, shape, found[0] @ foot)):
+            return framed
+    if found is None:
         return _unsupported(instance, shape, scene)
     support, share = found
-    if method == 'cardboard':
+    if method == 'cardboard' or np.isnan(instance.elevation).any():
         inverse = cardboard(shape, support)
     elif instance.kind == 'pane':
-        inverse = _standing_pane(shape, support)
+        inverse = _standing_pane(instance, shape, frame, support)
     else:
         inverse = _body(shape, support)
     return Placement(inverse, min(1.0, 0.4 + share), support)
+
+
+def _beyond(placement: Placement, shape: Silhouette, inverse_depth: float) -> bool:
+    """Whether all of a pane is farther away than `inverse_depth`."""
+    return bool(placement.inverse_depth[shape.inside].max() < 0.9 * inverse_depth)
 
 
 def cardboard(shape: Silhouette, support: np.ndarray) -> np.ndarray:
@@ -109,12 +117,14 @@ def _body(shape: Silhouette, support: np.ndarray) -> np.ndarray:
     return 1 / np.maximum(depth - _MARGIN, _NEAREST)
 
 
-def _standing_pane(shape: Silhouette, support: np.ndarray) -> np.ndarray:
+def _standing_pane(instance: GlassInstance, shape: Silhouette, frame: Frame, support: np.ndarray) -> np.ndarray:
     """An upright plane through the line along which the pane's lower edge meets the floor."""
     up, _ = normal_and_distance(support)
-    columns = np.flatnonzero(shape.inside.any(0))
+    pixels = instance.mask.pixels
+    columns = np.flatnonzero(pixels.any(0))
     columns = columns[len(columns) // 8 : len(columns) - len(columns) // 8]
-    edge = shape.rays[len(shape.inside) - 1 - shape.inside[::-1, columns].argmax(0), columns]
+    rows = len(pixels) - 1 - pixels[::-1, columns].argmax(0)
+    edge = np.column_stack([frame.camera.rays[instance.mask.window][rows, columns], np.ones(len(rows))])
     edge = edge[edge @ support > 0.05]
     if len(edge) < 4:
         return cardboard(shape, support)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from ctx_perception.detection import features
+from ctx_perception.detection.furniture import down_to_the_floor
 from ctx_perception.detection.votes import Peaks, find_peaks
 from ctx_perception.frame import Frame, resize_colour, resize_nearest
-from ctx_perception.geometry.boxes import Box3D, fit_box, without_strays
+from ctx_perception.geometry.boxes import fit_box, without_strays
 from ctx_perception.geometry.grids import enlarge, window_around
 from ctx_perception.geometry.surface import Surface
 from ctx_perception.network import Network, input_size
@@ -40,14 +41,18 @@ class Detector:
             window_around(peaks.visible[index], frame.camera.size),
         )
         pixels = enlarge(visibility, frame.camera.size, window) > _VISIBLE
-        return Detection(
+        points = _points(visibility, surface)
+        detection = Detection(
             label=self.classes[peaks.labels[index]],
             score=float(peaks.scores[index]),
             box=_box(peaks.whole[index]),
             visible_box=_box(peaks.visible[index]),
             mask=Mask(window[1].start, window[0].start, pixels),
             visible_fraction=float(peaks.fractions[index]),
-            box_3d=_box_3d(visibility, surface),
+            box_3d=fit_box(points, surface.up),
+        )
+        return (
+            down_to_the_floor(detection, points, surface, frame) if detection.box_3d else detection
         )
 
 
@@ -56,8 +61,8 @@ def _box(edges: np.ndarray) -> Box:
     return Box(left, top, right - left, bottom - top)
 
 
-def _box_3d(visibility: np.ndarray, surface: Surface) -> Box3D | None:
+def _points(visibility: np.ndarray, surface: Surface) -> np.ndarray:
     rows, columns, _ = surface.points.shape
     inside = np.flatnonzero(resize_nearest(visibility, (columns, rows)) > 0.6)
     points = surface.points.reshape(-1, 3)[inside[:: len(inside) // 400 + 1]]
-    return fit_box(without_strays(points), surface.up)
+    return without_strays(points)

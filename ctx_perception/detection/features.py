@@ -29,11 +29,7 @@ def surface_for(frame: Frame, size: tuple[int, int]) -> Surface:
 
 def geometry_input(surface: Surface, focal: float) -> np.ndarray:
     """(8, rows, columns) float32, all 0 where depth is missing. `focal` is the colour input's."""
-    heights = surface.points[::3, ::3] @ surface.up
-    heights = heights[np.isfinite(heights)]
-    rank = heights.size // 100
-    floor = float(np.partition(heights, rank)[rank]) if heights.size else 0.0
-    return _channels(surface.points, surface.normals, surface.up, floor, focal)
+    return _channels(surface.points, surface.normals, surface.up, surface.floor, focal)
 
 
 @kernel

@@ -69,7 +69,11 @@ def without_strays(points: np.ndarray) -> np.ndarray:
     points = points[np.isfinite(points[:, 2])]
     if not len(points):
         return points
-    low, high = np.sort(points[:, 2])[[len(points) // 4, 3 * len(points) // 4]]
-    reach = 1.5 * (high - low) + 0.02 * high
+    depths = np.sort(points[:, 2])
+    # The shortest interval that holds half of them is the object, even if the rest is all behind.
+    half = len(depths) // 2
+    start = np.argmin(depths[half:] - depths[: len(depths) - half])
+    low, high = depths[start], depths[start + half]
+    reach = 1.5 * (high - low) + 0.03 * high
     kept: np.ndarray = points[(points[:, 2] > low - reach) & (points[:, 2] < high + reach)]
     return kept

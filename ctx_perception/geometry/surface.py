@@ -1,6 +1,7 @@
 """Points, normals and the up direction on a coarse grid: what the products know of a scene."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,14 @@ class Surface:
         points = smoothed_points(depth, frame.camera.resized(*size).rays)
         normals = surface_normals(points)
         return cls(points, normals, estimate_up(normals))
+
+    @cached_property
+    def floor(self) -> float:
+        """The height along `up` of the lowest surface in view, less a few stray points."""
+        heights = self.points[::3, ::3] @ self.up
+        heights = heights[np.isfinite(heights)]
+        rank = heights.size // 100
+        return float(np.partition(heights, rank)[rank]) if heights.size else 0.0
 
 
 @kernel

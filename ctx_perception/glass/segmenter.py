@@ -1,22 +1,96 @@
 """From a frame to its glass."""
 
-from ctx_perception.frame import Frame
-from ctx_perception.glass.evidence import network_evidence
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ctx_perception.errors import InputError
+from ctx_perception.frame import Frame, resize_nearest
+from ctx_perception.glass.evidence import Evidence, network_evidence
+from ctx_perception.glass.field.cues import ClassicCues, Cues, NetworkCues
+from ctx_perception.glass.field.fitting import fit_field
+from ctx_perception.glass.field.models import METHODS, FieldModel
 from ctx_perception.glass.instances import find_instances
-from ctx_perception.network import Network
+from ctx_perception.glass.steadiness import Steadier
+from ctx_perception.io.labels import UNSCORED
+from ctx_perception.network import SHIPPED, Network
 from ctx_perception.results import Glass
 from ctx_perception.settings import GlassSettings
 
+_SUREST = 1e-3  # the least probability that a field's marginal is taken to be
+
 
 class GlassSegmenter:
-    """Evidence, then instances."""
+    """Evidence, a random field if one is chosen, steadying, and instances."""
 
     def __init__(self, settings: GlassSettings, threads: int) -> None:
-        self._settings = settings
-        self._network = Network('glass', settings.model, threads)
+        self._settings, self._steady = settings, Steadier()
+        given = Path(settings.model).expanduser()
+        own_field = given.is_file() and _is_zip(given)
+        self._field: FieldModel | None = None
+        if own_field:
+            self._field = FieldModel.load(given)
+        elif settings.method != 'none':
+            self._field = FieldModel.load(SHIPPED / f'{settings.method}_{settings.evidence}.npz')
+        classic = (self._field.evidence if self._field else settings.evidence) == 'classic'
+        if classic and not self._field:
+            raise InputError('classic evidence needs glass.method transfer or joint')
+        if classic and settings.model and not own_field:
+            raise InputError(f'{given}: not a field model, which classic evidence would need')
+        self._network = (
+            None if classic else Network('glass', '' if own_field else settings.model, threads)
+        )
 
     def __call__(self, frame: Frame) -> Glass:
         """The glass in `frame`."""
-        evidence = network_evidence(self._network, frame)
-        instances = find_instances(evidence, frame, self._settings.min_score)
-        return Glass(instances, evidence.glass, frame.camera.size)
+        evidence = _evidence(self._network, frame, zoom=self._settings.zoom)
+        logits = self._solved(frame, evidence) if self._field else evidence.glass
+        evidence = replace(evidence, glass=self._steady(frame, logits))
+        least = self._settings.min_score if self._network else 0
+        return Glass(find_instances(evidence, frame, least), evidence.glass, frame.camera.size)
+
+    def _solved(self, frame: Frame, evidence: Evidence) -> np.ndarray:
+        """The field's logits inside the proposals, averaged with the network's if it has spoken."""
+        assert self._field
+        cues, logits = _cues(self._network, frame, evidence), evidence.glass.copy()
+        if cues.proposal.any():
+            graph, marginals = self._field.method(cues)
+            belief = marginals.regions.clip(_SUREST, 1 - _SUREST)
+            solved, part = graph.paint(np.log(belief / (1 - belief)), np.nan), logits[cues.window]
+            np.copyto(
+                part, (part + solved) / 2 if self._network else solved, where=graph.labels >= 0
+            )
+        return logits
+
+
+def train_field(
+    labelled: Iterable[tuple[Frame, np.ndarray]], method: str, evidence: str, threads: int
+) -> FieldModel:
+    """Fit a field to frames and their masks. Network evidence comes from the shipped network."""
+    network = Network('glass', '', threads) if evidence == 'network' else None
+
+    def example(frame: Frame, labels: np.ndarray) -> tuple[Cues, np.ndarray]:
+        found = _evidence(network, frame, zoom=False)
+        cues, grid = _cues(network, frame, found), (found.glass.shape[1], found.glass.shape[0])
+        truth = resize_nearest(labels, grid)[cues.window]
+        cues.proposal[truth == UNSCORED] = 0
+        return cues, (truth == 255).astype(np.float32)
+
+    return FieldModel(fit_field(METHODS[method], itertools.starmap(example, labelled)), evidence)
+
+
+def _evidence(network: Network | None, frame: Frame, *, zoom: bool) -> Evidence:
+    return network_evidence(network, frame, zoom=zoom) if network else Evidence.blank(frame)
+
+
+def _cues(network: Network | None, frame: Frame, evidence: Evidence) -> Cues:
+    rows, columns = evidence.glass.shape
+    return NetworkCues(frame, evidence) if network else ClassicCues(frame, (columns, rows))
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open('rb') as file:
+        return file.read(2) == b'PK'

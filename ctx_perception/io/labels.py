@@ -13,7 +13,10 @@ from ctx_perception.errors import InputError
 from ctx_perception.frame import Frame
 from ctx_perception.io import rle
 from ctx_perception.io.files import read_json, read_text
+from ctx_perception.io.folders import FrameFolder
 from ctx_perception.io.pictures import read_picture
+
+UNSCORED = 128  # in a glass mask
 
 
 class Region(NamedTuple):
@@ -67,6 +70,32 @@ def _mask(entry: dict[str, Any], shape: tuple[int, ...]) -> np.ndarray:
     for polygon in outline:
         cv2.fillPoly(mask, [np.reshape(polygon, (-1, 2)).round().astype(np.int32)], (1,))
     return mask > 0
+
+
+def labelled_glass(folder: Path) -> Iterator[tuple[Frame, np.ndarray]]:
+    """Each frame that has a mask in `glass/`, with that mask: 255 glass, 0 not, 128 not scored."""
+    source = FrameFolder(folder)
+    if not any((folder / 'glass').glob('*.png')):
+        raise InputError(f'{folder}: no masks in glass/')
+    count = 0
+    for frame in source.frames():
+        file = folder / 'glass' / f'{frame.name}.png'
+        if file.exists():
+            count += 1
+            yield frame, _glass_mask(file, frame)
+    if not count:
+        raise InputError(f'{folder}: no mask in glass/ has the name of a frame in rgb/')
+
+
+def _glass_mask(file: Path, frame: Frame) -> np.ndarray:
+    pixels = read_picture(file)
+    labels = pixels if pixels.ndim == 2 else pixels[..., :3].max(2)  # editors save grey as colour
+    if labels.shape != frame.depth.shape or labels.dtype != np.uint8:
+        raise InputError(f'{file}: not an 8-bit mask of the size of its frame')
+    if (brightest := labels.max()) not in (0, UNSCORED, 255):
+        raise InputError(f'{file}: its largest value is {brightest}, but glass must be 255')
+    # A soft brush leaves greys along the edge, which go to the nearer side.
+    return np.where(labels == UNSCORED, labels, np.uint8(255) * (labels > 128))
 
 
 def read_regions(folder: Path) -> Callable[[Frame], tuple[np.ndarray, dict[int, Region]]]:

@@ -29,6 +29,7 @@ def inspect(node: Client, settings: Settings, seconds: float) -> tuple[list[str]
         10,
     )
     node.wait(_DISCOVERY)
+    node.wait(4 * _DISCOVERY, lambda: _camera_is_known(node))
     try:
         topics = _find_topics(node, settings.topics, seconds)
         facts, problems = _listen(node, settings.updated({'topics': topics}), seconds)
@@ -40,6 +41,13 @@ def inspect(node: Client, settings: Settings, seconds: float) -> tuple[list[str]
             f'{name}: {status.message}'
         )
     return facts, problems
+
+
+def _camera_is_known(node: Client) -> bool:
+    """On a busy machine, discovery may take a few rounds of announcements."""
+    topics = node.get_topic_names_and_types()
+    infos = [name for name, types in topics if INFO_TYPE in types and 'inpainted' not in name]
+    return any(map(node.count_publishers, infos))
 
 
 def _find_topics(node: Client, asked: TopicSettings, seconds: float) -> dict[str, str]:

@@ -60,6 +60,7 @@ def profile(kind: str, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         'tube': ([0, 0.1, 0.35, 0.7, 0.8, 1], [u(0.3, 1), u(0.4, 1), *u(0.6, 1, 3), 1], u(7, 32)),
         'block': ([0, 0.15, 0.85, 1], [u(0.8, 1), 1, 1, u(0.7, 1)], u(0.5, 2.5)),
         'vase': (np.linspace(0, 1, 5), u(0.4, 1, 5), u(2, 6)),
+        'dish': ([0, 1], [1, 1], 0.1 + 0.5 * neck**2 / 0.3),
     }[kind]
     outline = np.interp(np.linspace(0, 1, _SAMPLES), knots, radii)  # type: ignore[call-overload]
     outline = cv2.GaussianBlur(outline, (1, 13), u(0.5, 2.2), borderType=cv2.BORDER_REPLICATE)
@@ -69,10 +70,6 @@ def profile(kind: str, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     return outline / outline.max(), slenderness
 
 
-KINDS = {
-    'tumbler': 3.0, 'canister': 2.0, 'jar': 1.5, 'bottle': 3.0, 'goblet': 1.0, 'flask': 1.0,
-    'bowl': 1.5, 'funnel': 0.6, 'tube': 1.8, 'block': 1.5, 'vase': 0.8,
-}  # fmt: skip
 _CLOSED = ('canister', 'block')
 
 

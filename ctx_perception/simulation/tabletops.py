@@ -1,5 +1,7 @@
 """Random scenes of glassware and clutter, on a real surface or on a staged table."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 
@@ -20,6 +22,39 @@ from ctx_perception.simulation.vessels import (
 )
 
 
+@dataclass(frozen=True)
+class Mix:
+    """What tables hold and how they are seen.
+
+    Attributes:
+        kinds: how often each shape comes.
+        pixels: the range of a typical object's size.
+        crowding: scales the number of objects.
+        pitch: the range of degrees by which the camera looks down on a staged table.
+    """
+
+    kinds: dict[str, float]
+    pixels: tuple[float, float]
+    crowding: float
+    pitch: tuple[float, float]
+
+
+HOUSEHOLD = Mix(
+    {
+        'tumbler': 3.0, 'canister': 2.0, 'jar': 1.5, 'bottle': 3.0, 'goblet': 1.0, 'flask': 1.0,
+        'bowl': 1.5, 'funnel': 0.6, 'tube': 1.8, 'block': 1.5, 'vase': 0.8,
+    },
+    pixels=(48, 165), crowding=1.0, pitch=(12, 72),
+)  # fmt: skip
+LABWARE = Mix(
+    {
+        'dish': 3.0, 'tube': 3.5, 'canister': 3.0, 'tumbler': 2.0, 'funnel': 1.0, 'flask': 0.8,
+        'bottle': 1.2, 'jar': 0.8, 'block': 1.5,
+    },
+    pixels=(42, 105), crowding=1.5, pitch=(22, 80),
+)  # fmt: skip
+
+
 def real_surface(canvas: Canvas, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Up, and the mask of one level surface in the photograph; it may be empty."""
     points = smoothed_points(canvas.depth[::6, ::6].copy(), canvas.camera.rays[::6, ::6].copy())
@@ -35,10 +70,10 @@ def real_surface(canvas: Canvas, rng: np.random.Generator) -> tuple[np.ndarray, 
 
 
 def stage_table(
-    canvas: Canvas, backgrounds: Backgrounds, rng: np.random.Generator
+    canvas: Canvas, backgrounds: Backgrounds, mix: Mix, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw a near table in front of the photograph. Returns up and the table's mask."""
-    pitch, roll = np.radians(rng.uniform(12, 72)), rng.normal(0, 0.13)
+    pitch, roll = np.radians(rng.uniform(*mix.pitch)), rng.normal(0, 0.13)
     up = np.array([np.sin(roll) * np.cos(pitch), -np.cos(roll) * np.cos(pitch), -np.sin(pitch)])
     rays, distance = canvas.rays, log_uniform(rng, 0.4, 1.4)
     centre = distance * np.array([rng.normal(0, 0.08), rng.uniform(0, 0.15), 1])
@@ -73,6 +108,7 @@ def lay_table(
     up: np.ndarray,
     surface: np.ndarray,
     backgrounds: Backgrounds,
+    mix: Mix,
     rng: np.random.Generator,
 ) -> None:
     """Put glassware, its opaque twins and real clutter on `surface`."""
@@ -80,14 +116,14 @@ def lay_table(
     if not len(spots):
         return
     points = canvas.rays * canvas.depth[..., None]
-    angle = log_uniform(rng, 48, 165) / canvas.camera.fx  # of a typical object
+    angle = log_uniform(rng, *mix.pixels) / canvas.camera.fx  # of a typical object
     typical = angle * float(np.median(canvas.depth[surface]))
-    count = int(min(rng.uniform(1.0, 2.2) / angle, 2 + len(spots) / 1500))
+    count = int(min(mix.crowding * rng.uniform(1.0, 2.2) / angle, 2 + len(spots) / 1500))
     share_of_glass = rng.choice([0, 0.5, 0.8], p=[0.07, 0.5, 0.43])
     vessels: list[Vessel] = []
     for y, x in rng.choice(spots, count):
         size = min(typical * log_uniform(rng, 0.55, 1.5), 0.42 * points[y, x, 2])
-        group = _group(points[y, x], up, size, rng.random() < share_of_glass, backgrounds, rng)
+        group = _group(points[y, x], up, size, rng.random() < share_of_glass, backgrounds, mix, rng)
         if not any(_collide(new, old) for new in group for old in vessels):
             vessels += group
     for y, x in rng.choice(spots, rng.integers(0, 4) if backgrounds.props else 0):
@@ -124,20 +160,27 @@ def _group(
     size: float,
     glass: bool,
     backgrounds: Backgrounds,
+    mix: Mix,
     rng: np.random.Generator,
 ) -> list[Vessel]:
     """One vessel, perhaps with a twin beside it, a smaller one inside or a tray beneath."""
-    chances = np.array(list(shapes.KINDS.values()))
-    kind = str(rng.choice(list(shapes.KINDS), p=chances / chances.sum()))
-    shape = shapes.random_shape(kind, size * (0.65 if kind in ('block', 'bowl') else 1), rng)
+    chances = np.array(list(mix.kinds.values()))
+    kind = str(rng.choice(list(mix.kinds), p=chances / chances.sum()))
+    shape = shapes.random_shape(
+        kind, size * (0.65 if kind in ('block', 'bowl', 'dish') else 1), rng
+    )
     label = backgrounds.picture((48, 48), rng)
     material = glass_material(kind, label, rng) if glass else opaque_material(label, rng)
-    lying = {'tube': 0.85, 'bowl': 0, 'block': 0.1, 'bottle': 0.3}.get(kind, 0.17)
+    lying = {'tube': 0.85, 'bowl': 0, 'dish': 0, 'block': 0.1, 'bottle': 0.3}.get(kind, 0.17)
     posture = 'lying' if rng.random() < lying else 'inverted' if rng.random() < 0.1 else 'upright'
     yaw, feet, group = rng.uniform(0, 7), [foot], []
     if posture == 'upright' and rng.random() < 0.2:
         feet.append(foot + level_axes(up, yaw)[0] * shape.radius * rng.uniform(2.05, 2.6))
-    if posture == 'upright' and kind != 'bowl' and rng.random() < 0.07 * len(feet) ** 2:
+    if (
+        posture == 'upright'
+        and kind not in ('bowl', 'dish')
+        and rng.random() < 0.07 * len(feet) ** 2
+    ):
         tray = shapes.plain_shape('block', shape.radius * rng.uniform(3.2, 4.4) * len(feet), rng)
         height = min(tray.height, tray.radius * rng.uniform(0.15, 0.5))
         tray = tray._replace(height=height, floor=1.0, squareness=1.0, flatness=float(len(feet)))

@@ -56,7 +56,9 @@ class GlassTask(Task):
         found = logits.sigmoid() * scored
         # Per picture, so that small glass counts as much as large.
         shared, either = (found * truth).sum((1, 2)), (found + truth - found * truth).sum((1, 2))
-        known, raised = batch['instance'].float(), (batch['elevation'] > 0).float()
+        known = batch['instance'].float()
+        # Tall glass has most of the pixels, and would teach the network that all glass is tall.
+        raised = (batch['elevation'] > 0) * 50 / (batch['elevation'] + 15)
         misses = smooth_l1_loss(
             output[:, features.ELEVATION], batch['elevation'], reduction='none', beta=3
         )
@@ -68,5 +70,5 @@ class GlassTask(Task):
             ),
             'seam': 4
             * binary_cross_entropy_with_logits(output[:, features.SEAM], batch['seam'], known),
-            'elevation': 0.6 * (misses * raised).sum() / (raised.sum() + 500) / _ELEVATION_UNIT,
+            'elevation': 1.2 * (misses * raised).sum() / (raised.sum() + 500) / _ELEVATION_UNIT,
         }

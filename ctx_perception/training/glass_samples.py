@@ -7,13 +7,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ctx_perception.errors import InputError
 from ctx_perception.frame import Frame, resize_nearest, to_metres, to_millimetres
 from ctx_perception.glass import features
-from ctx_perception.io.folders import FrameFolder
+from ctx_perception.io.labels import UNSCORED, labelled_glass
 from ctx_perception.io.pictures import read_picture
 from ctx_perception.simulation.canvas import FIRST_PANE
-from ctx_perception.simulation.dataset import UNSCORED
 from ctx_perception.simulation.noise import log_uniform, smooth_noise
 from ctx_perception.training.photometry import disturb
 
@@ -32,18 +30,13 @@ class _Example:
     focal: float
 
 
-def _example(folder: Path, frame: Frame) -> _Example:
+def _example(folder: Path, frame: Frame, glass: np.ndarray) -> _Example:
     half = frame.camera.width // 2, frame.camera.height // 2
 
     def optional(layer: str) -> np.ndarray:
         file = folder / layer / f'{frame.name}.png'
         return resize_nearest(read_picture(file), half) if file.exists() else np.zeros(half[::-1])
 
-    glass = read_picture(folder / 'glass' / f'{frame.name}.png')
-    if glass.shape != frame.depth.shape or glass.dtype != np.uint8:
-        raise InputError(
-            f'{folder}/glass/{frame.name}.png: not a grey mask of the size of its frame'
-        )
     elevation = frame.camera.fx * optional('elevation') / np.maximum(optional('true_depth'), 1)
     return _Example(
         frame.rgb,
@@ -59,7 +52,7 @@ class GlassSamples:
     """Zoomed, mirrored and disturbed crops."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        self._examples = [_example(f, frame) for f in folders for frame in FrameFolder(f).frames()]
+        self._examples = [_example(f, *pair) for f in folders for pair in labelled_glass(f)]
 
     def __call__(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         example = self._examples[rng.integers(len(self._examples))]

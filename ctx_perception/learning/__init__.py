@@ -1,0 +1,1 @@
+"""Learning without PyTorch. Fitting needs the `learn` extra; predicting needs only NumPy."""

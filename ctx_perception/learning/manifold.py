@@ -1,0 +1,73 @@
+"""Label transfer from the nearest examples under a learned diagonal metric (section 5.2.2)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from ctx_perception.compiled import kernel
+from ctx_perception.learning.kernel_machine import squared_distances
+
+NEIGHBOURS = 10
+_PAIRS = 20000
+
+
+def learn_metric(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Non-negative weights whose sum of squared differences is 0 for like labels, 1 for unlike."""
+    one, other = np.random.default_rng(0).integers(len(labels), size=(2, _PAIRS))
+    spread = features.std(0) + 1e-3
+    differences = np.minimum(((features[one] - features[other]) / spread) ** 2, 9).astype(
+        np.float64
+    )
+    unlike = (labels[one] != labels[other]).astype(np.float64)
+    # Centring takes the intercept out; the Cholesky factor makes the problem square.
+    differences -= differences.mean(0)
+    factor = np.linalg.cholesky(differences.T @ differences + 0.3 * _PAIRS * np.eye(len(spread)))
+    weights, _ = nnls(factor.T, np.linalg.solve(factor, differences.T @ (unlike - unlike.mean())))
+    return (weights + 1e-9) / (weights + 1e-9).sum() / spread**2
+
+
+class Manifold(NamedTuple):
+    """Examples, already multiplied by `scale`, with their labels."""
+
+    scale: np.ndarray
+    examples: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def fit(cls, features: np.ndarray, labels: np.ndarray, size: int) -> 'Manifold':
+        """Keep up to `size` examples, half of each boolean label."""
+        rng = np.random.default_rng(0)
+        chosen = np.concatenate(
+            [rng.permutation(np.flatnonzero(labels == side))[: size // 2] for side in (0, 1)]
+        )
+        scale = np.sqrt(learn_metric(features[chosen], labels[chosen])).astype(np.float32)
+        return cls(scale, features[chosen] * scale, labels[chosen])
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """The probability of a true label for each row, by equation 5.1."""
+        used = self.scale > 1e-2 * np.median(self.scale[self.scale >= self.scale.mean()])
+        distances = squared_distances((features * self.scale)[:, used], self.examples[:, used])
+        return _vote(distances, self.labels)
+
+
+@kernel
+def _vote(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    count = min(NEIGHBOURS, len(labels))
+    votes, nearest, voters = np.empty(len(distances)), np.empty(count), np.zeros(count, np.int64)
+    for query in range(len(distances)):
+        nearest[:] = np.inf
+        for example in range(len(labels)):
+            distance, place = distances[query, example], count - 1
+            if distance < nearest[place]:
+                while place and distance < nearest[place - 1]:
+                    nearest[place], voters[place] = nearest[place - 1], voters[place - 1]
+                    place -= 1
+                nearest[place], voters[place] = distance, example
+        total = agreeing = 0.0
+        for place in range(count):
+            weight = np.exp(nearest[0] - nearest[place])
+            total += weight
+            agreeing += weight * labels[voters[place]]
+        votes[query] = agreeing / total
+    return votes

@@ -1,0 +1,176 @@
+"""The package as it is installed, its ROS files, and the direction of its imports."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+from helpers import ROOT
+
+from ctx_perception.io.messages import OUTPUTS
+from ctx_perception.nodes.listener import running
+from ctx_perception.nodes.node import NODES
+from ctx_perception.settings import Settings, fields, presets
+
+LAUNCH = ROOT / 'launch' / 'perception.launch.py'
+PRODUCTS = {'detection', 'glass', 'depth'}
+
+
+def launch_constant(name):
+    assignments = (
+        node for node in ast.parse(LAUNCH.read_text()).body if isinstance(node, ast.Assign)
+    )
+    return next(ast.literal_eval(node.value) for node in assignments if node.targets[0].id == name)
+
+
+def test_the_launch_and_rviz_files_name_only_what_exists():
+    assert {*launch_constant('SEPARATE'), launch_constant('ARGUMENTS')['nodes'][0]} == NODES.keys()
+    assert launch_constant('OPTICAL_FRAMES').keys() == presets().keys()
+    for name in re.findall(r"config / '([\w.]+)'", LAUNCH.read_text()):
+        assert (ROOT / 'config' / name).exists()
+    assert (
+        Settings().with_preset('azure').with_file(ROOT / 'config' / 'played.yaml').topics
+        == Settings().topics
+    )
+    displays = yaml.safe_load((ROOT / 'config' / 'perception.rviz').read_text())[
+        'Visualization Manager'
+    ]['Displays']
+    shown = {display['Topic']['Value'][1:]: display['Class'].split('/')[1] for display in displays}
+    assert shown == {
+        topic: OUTPUTS[topic].type.split('/')[2] for topic in launch_constant('RVIZ_TOPICS')
+    }
+
+
+def test_the_planners_snippets_take_our_clouds_and_set_what_has_no_usable_default():
+    costmap = yaml.safe_load((ROOT / 'config' / 'nav2.yaml').read_text())['local_costmap'][
+        'local_costmap'
+    ]
+    layer = costmap['ros__parameters']['glass_layer']
+    sources = [layer[name] for name in layer['observation_sources'].split()]
+    assert [(s['topic'], s['marking'], s['clearing']) for s in sources] == [
+        ('/glass/points', True, False),
+        ('/inpainted/points', False, True),
+    ]
+    assert all(s['data_type'] == 'PointCloud2' and s['max_obstacle_height'] > 0 for s in sources)
+    moveit = yaml.safe_load((ROOT / 'config' / 'moveit_sensors_3d.yaml').read_text())
+    updater = moveit[moveit['sensors'][0]]
+    assert 'PointCloud2' in OUTPUTS[updater['point_cloud_topic'][1:]].type
+    assert updater.keys() > {
+        'max_range',
+        'padding_offset',
+        'padding_scale',
+        'point_subsample',
+        'max_update_rate',
+        'filtered_cloud_topic',
+    }
+
+
+def test_the_docs_list_every_setting_and_topic():
+    settings, nodes = ((ROOT / 'docs' / name).read_text() for name in ('settings.md', 'nodes.md'))
+    for name, field in fields():
+        assert re.search(rf'\| `{name}` \|.*\| {re.escape(field.description)} \|', settings), name
+    assert [topic for topic in OUTPUTS if f'`{topic}`' not in nodes] == []
+
+
+def test_the_python_example_in_the_docs_runs(capsys):
+    exec(
+        re.search(r'```python\n(.*?)```', (ROOT / 'docs' / 'python.md').read_text(), re.DOTALL)[1],
+        {},
+    )
+    assert capsys.readouterr().out == '(480, 640) 1.5\n'
+
+
+def test_imports_point_one_way():
+    for file in (ROOT / 'ctx_perception').rglob('*.py'):
+        own = file.relative_to(ROOT / 'ctx_perception').parts[0].removesuffix('.py')
+        text = file.read_text()
+        ours = set(re.findall(r'^from ctx_perception(?:\.| import )(\w+)', text, re.MULTILINE)) - {
+            own
+        }
+        theirs = set(re.findall(r'^(?:from|import) (\w+)', text, re.MULTILINE))
+        assert not theirs & {'cv_bridge', 'message_filters'}, file
+        assert own == 'nodes' or 'rclpy' not in theirs, file
+        assert own == 'training' or not ({'torch', 'timm'} & theirs or 'training' in ours), file
+        assert own in ('cli', 'nodes') or not ours & {'cli', 'nodes', 'pipeline'}, file
+        assert (
+            own not in PRODUCTS | {'geometry', 'frame', 'io', 'learning'} or not ours & PRODUCTS
+        ), file
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    listed = subprocess.run(
+        ['git', 'ls-files', '-co', '--exclude-standard'], cwd=ROOT, capture_output=True, text=True
+    )
+    if listed.returncode:
+        pytest.skip('not a git checkout')
+    folder = tmp_path / 'src' / 'ctx_perception'
+    folder.mkdir(parents=True)
+    subprocess.run(
+        ['cp', '-P', '--parents', *listed.stdout.splitlines(), folder], cwd=ROOT, check=True
+    )
+    return folder
+
+
+def test_the_wheel_holds_the_models_presets_and_messages(checkout, tmp_path):
+    subprocess.run(
+        [
+            sys.executable,
+            '-m',
+            'pip',
+            'wheel',
+            '-q',
+            '--no-deps',
+            '--no-build-isolation',
+            '-w',
+            tmp_path,
+            checkout,
+        ],
+        check=True,
+    )
+    names = set(zipfile.ZipFile(next(tmp_path.glob('*.whl'))).namelist())
+    wanted = (
+        'models/glass.onnx',
+        'models/joint_classic.npz',
+        'share/config/cameras/kinect2.yaml',
+        'share/config/fastdds.xml',
+        'share/msg/Mask.msg',
+    )
+    assert names > {f'ctx_perception/{name}' for name in wanted}
+
+
+def test_colcon_builds_a_package_whose_node_runs(checkout, tmp_path, domain):
+    prefixes = os.environ.get('AMENT_PREFIX_PATH', sys.prefix)
+    environment = os.environ | {
+        'AMENT_PREFIX_PATH': prefixes,
+        'CMAKE_PREFIX_PATH': prefixes,
+        'PATH': f'{sys.prefix}/bin:{os.environ["PATH"]}',
+    }
+    build = [
+        sys.executable,
+        '-m',
+        'colcon',
+        'build',
+        '--cmake-args',
+        f'-DPython3_EXECUTABLE={sys.executable}',
+    ]
+    subprocess.run(build, cwd=tmp_path, env=environment, check=True, capture_output=True)
+    installed = tmp_path / 'install' / 'ctx_perception'
+    assert {file.name for file in (installed / 'lib' / 'ctx_perception').iterdir()} == {
+        *NODES,
+        'ctx-perception',
+    }
+    script = (
+        '. install/local_setup.bash; '
+        'exec install/ctx_perception/lib/ctx_perception/glass_segmenter --ros-args '
+        '--params-file install/ctx_perception/share/ctx_perception/config/cameras/kinect2.yaml'
+    )
+    with running(
+        ['bash', '-c', script], cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True
+    ) as node:
+        assert any('ready for /kinect2/qhd/image_color_rect' in line for line in node.stderr)
+    assert list(installed.rglob('*.nbi')), 'the installed copy is the one that ran'
