@@ -84,7 +84,11 @@ class GlassSettings(_Group):
     )
     zoom: bool = Field(True, description='Take a second, closer look at small glass.')
     min_score: float = Field(
-        0.75, ge=0, le=1, description='Lowest score of an instance, with network evidence.'
+        0.85,
+        ge=0,
+        le=1,
+        description='Lowest score of a vessel, with network evidence; a pane may '
+        'have only half as much doubt.',
     )
     model: str = Field(
         '',

@@ -19,6 +19,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from helpers import (
     COMMAND,
     ROOT,
+    TF,
     camera_messages,
     cli,
     compressed,
@@ -192,6 +193,21 @@ def test_each_preset_works_in_a_namespace_with_its_drivers_messages(name, rig):
         in (ROOT / 'launch' / 'perception.launch.py').read_text()
     )
     assert rig.log.count('paired as they arrive') == (name == 'kinect')
+
+
+@pytest.mark.skipif(not message_class(TF), reason='tf2_msgs is not installed')
+def test_live_tf_registers_depth_and_play_forwards_a_bags_tf(rig, tmp_path):
+    rig.start('perception', '--params-file', presets()['orbbec'])
+    clouds, sources = rig.listen('inpainted/points'), rig.listen('inpainted/source')
+    entries = drivers.orbbec_unaligned()
+    rig.stream(lambda: entries[:4], lambda: 'no transform joins' in rig.status)
+    with running(
+        [*COMMAND, 'play', str(write_bag(tmp_path / 'bag', entries)), '--loop', '--wait', '0']
+    ):
+        rig.stream(lambda: entries[:4], lambda: clouds and sources)
+    drivers.check_cloud(
+        np.frombuffer(clouds[0].data, POINT)[np.frombuffer(sources[0].data, np.uint8) == 1]
+    )
 
 
 def test_every_topic_comes_for_every_frame_even_an_empty_one(rig, frames):

@@ -5,7 +5,8 @@ import numpy as np
 
 from ctx_perception.compiled import kernel
 from ctx_perception.depth.holes import fill_holes
-from ctx_perception.depth.placement import Placement, Silhouette, place
+from ctx_perception.depth.placement import place
+from ctx_perception.depth.silhouette import Placement, Silhouette
 from ctx_perception.depth.support import Surroundings
 from ctx_perception.frame import Frame, resize_nearest
 from ctx_perception.geometry.boxes import Box3D, fit_box
@@ -101,7 +102,10 @@ def _box(
     step = int(inside.sum()) // 400 + 1
     points = shape.rays[inside][::step] / placement.inverse_depth[inside][::step, None]
     if instance.kind == 'vessel' and len(points):  # its outline may run off along the rays
-        points *= (points[:, 2].clip(*np.sort(points[:, 2])[[len(points) // 30, len(points) * 9 // 10]]) / points[:, 2])[:, None]
+        points *= (
+            points[:, 2].clip(*np.sort(points[:, 2])[[len(points) // 30, len(points) * 9 // 10]])
+            / points[:, 2]
+        )[:, None]
     if instance.kind == 'pane' or placement.support is None or not len(points):
         return fit_box(points, up)
     up, camera_height = normal_and_distance(placement.support)

@@ -12,24 +12,37 @@ from ctx_perception.results import GlassInstance, Mask
 MAX_INSTANCES = 100
 _SMALLEST = 12  # cells of `Evidence.glass`
 _SMALLEST_CORE = 40
+_REACH = 3  # cells by which a mask may pass the outline of even odds
+_DOUBTFUL = -2.2  # logit
+_FAR_BEHIND = 1.6  # times the depth of the nearer readings around the glass
 
 
 def find_instances(evidence: Evidence, frame: Frame, min_score: float) -> list[GlassInstance]:
     """The instances that score at least `min_score`, best first, numbered from 1."""
-    labels, count = _label(evidence.glass, evidence.seam)
+    labels, count = _label(evidence)
     table = _summarise(labels, count, evidence.glass, evidence.pane)
     scale = np.tile(np.divide(frame.camera.size, labels.shape[::-1]), 2)
-    nearest = cv2.dilate(labels, np.ones((3, 3), np.uint8))
+    nearest = cv2.dilate(labels, np.ones((2 * _REACH + 1, 2 * _REACH + 1), np.uint8))
     np.copyto(nearest, labels, where=labels > 0)
     instances: list[GlassInstance] = []
     for number in np.argsort(-table[:, 5], kind='stable'):
         *box, area, score, pane = table[number]
-        if area < _SMALLEST or score < min_score or len(instances) == MAX_INSTANCES:
+        # A phantom pane blocks a robot's way, and haze looks much like one.
+        least = (1 + min_score) / 2 if pane > 0.5 and min_score else min_score
+        if area < _SMALLEST or score < least or len(instances) == MAX_INSTANCES:
             continue
-        window = window_around((np.add(box, (-0.5, -0.5, 0.5, 0.5))) * scale, frame.camera.size)
-        pixels = enlarge(evidence.glass, frame.camera.size, window) > 0
+        window = window_around(
+            np.add(box, np.multiply(_REACH, (-1, -1, 1, 1))) * scale, frame.camera.size
+        )
+        pixels = _pixels(enlarge(evidence.glass, frame.camera.size, window), frame.depth[window])
         pixels &= enlarge(nearest, frame.camera.size, window, blend=False) == number
-        pixels &= frame.depth[window] != np.inf
+        x, y, width, height = cv2.boundingRect(pixels.view(np.uint8))
+        pixels, x, y = (
+            pixels[y : y + height, x : x + width].copy(),
+            x + window[1].start,
+            y + window[0].start,
+        )
+        window = np.s_[y : y + height, x : x + width]
         if pixels.any():
             coarse = tuple(max(int(side) // 2, 1) for side in np.subtract(box[2:], box[:2]))
             elevation = enlarge(evidence.elevation, frame.camera.size, window)
@@ -38,36 +51,49 @@ def find_instances(evidence: Evidence, frame: Frame, min_score: float) -> list[G
                     id=len(instances) + 1,
                     kind='pane' if pane > 0.5 else 'vessel',
                     score=float(score),
-                    mask=Mask(window[1].start, window[0].start, pixels),
+                    mask=Mask(x, y, pixels),
                     elevation=cv2.resize(elevation, coarse),
                 )
             )
     return instances
 
 
-def _label(glass: np.ndarray, seam: np.ndarray) -> tuple[np.ndarray, int]:
+def _pixels(logits: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """Which pixels around an instance are glass.
+
+    To miss one whose reading lies far behind would mark the glass as free space, so there a
+    lower belief is enough.
+    """
+    readings = np.sort(depth[::4, ::4], None)
+    nearest = readings[np.isfinite(readings).sum() // 5]
+    return ((logits > 0) | ((logits > _DOUBTFUL) & (depth > _FAR_BEHIND * nearest))) & (
+        depth != np.inf
+    )
+
+
+def _label(evidence: Evidence) -> tuple[np.ndarray, int]:
     """uint16 instance ids, and how many there are, counting 0 for none.
 
-    Cores are the parts inside the seams. They grow out over the rest of the glass, and whatever
-    they do not reach is an instance by itself.
+    Cores are the parts inside the seams. They grow out over the rest of the glass of their kind,
+    and whatever they do not reach is an instance by itself.
     """
-    inside = glass > 0
+    inside, size = evidence.glass > 0, evidence.glass.shape[::-1]
     if not inside.any():
-        return np.zeros(glass.shape, np.uint16), 1
-    cores = inside & (resize_nearest(seam, glass.shape[::-1]) < -0.5)
-    labels, count = _grow(cores, inside)
-    return labels, count
+        return np.zeros(inside.shape, np.uint16), 1
+    kinds = inside * resize_nearest((evidence.pane > 0) + np.uint8(1), size)
+    return _grow(kinds * resize_nearest((evidence.seam < -0.5).view(np.uint8), size), kinds)
 
 
 @kernel
 def _flood(labels: np.ndarray, allowed: np.ndarray, queue: np.ndarray, start: int, end: int) -> int:
-    """Spread the labels of `queue[start:end]` over `allowed`, and return the queue's new end."""
+    """Spread the labels of `queue[start:end]` over equal `allowed`; return the queue's new end."""
     rows, columns = labels.shape
     while start < end:
         y, x = divmod(queue[start], columns)
         start += 1
         for ny, nx in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
-            if 0 <= ny < rows and 0 <= nx < columns and allowed[ny, nx] and not labels[ny, nx]:
+            within = 0 <= ny < rows and 0 <= nx < columns
+            if within and allowed[ny, nx] == allowed[y, x] and not labels[ny, nx]:
                 labels[ny, nx] = labels[y, x]
                 queue[end] = ny * columns + nx
                 end += 1

@@ -76,7 +76,7 @@ class GlassSamples:
         instances, cross = cut(example.instances, 2), np.ones((2, 2), np.uint8)
         seams = cv2.dilate(instances, np.ones((3, 3), np.uint8)) != cv2.erode(instances, cross)
         return {
-            'rgb': disturb(rgb, rng),
+            'rgb': disturb(_veiled(rgb, rng) if rng.random() < 0.3 else rgb, rng),
             'geometry': geometry * (rng.random() > 0.05),
             'glass': cut((example.glass == 255).astype(np.float32), 2, blend=True),
             'scored': cut(example.glass, 2) != UNSCORED,
@@ -85,6 +85,18 @@ class GlassSamples:
             'pane': (instances[::2, ::2] >= FIRST_PANE).astype(np.float32),
             'elevation': cut(example.elevation, features.STRIDE) * np.float32(zoom),
         }
+
+
+def _veiled(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Flare and bloom, which wash a picture out as a pane does, but have no edge."""
+    small = cv2.resize(rgb, None, fx=1 / 16, fy=1 / 16, interpolation=cv2.INTER_AREA) / np.float32(
+        255
+    )
+    bloom = rng.uniform(0, 0.8) * cv2.GaussianBlur(small**4, (0, 0), rng.uniform(0.7, 4))
+    flare = 0.6 + 0.5 * smooth_noise(rng, small.shape, rng.uniform(5, 20))
+    light = bloom + (flare.clip(0) * rng.uniform(0, 0.3))[..., None] * rng.uniform(0.8, 1.1, 3)
+    veil = cv2.resize((255 * light.clip(0, 0.7)).astype(np.uint8), CROP)
+    return cv2.add(rgb, cv2.multiply(veil, 255 - rgb, scale=1 / 255))
 
 
 def _lose_readings(depth: np.ndarray, rgb: np.ndarray, rng: np.random.Generator) -> None:

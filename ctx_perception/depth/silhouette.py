@@ -1,0 +1,64 @@
+"""An instance's outline on a coarse grid, and the cardboard cut-out of it."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ctx_perception.frame import Frame, resize_nearest
+from ctx_perception.geometry.planes import normal_and_distance, plane_through
+from ctx_perception.results import GlassInstance
+
+_CELLS = 2500  # at most, in the grid on which an instance is placed
+
+
+@dataclass(frozen=True, eq=False)
+class Silhouette:
+    """An instance on a coarse grid over its window. `rays` are (rows, columns, 3), with z 1."""
+
+    inside: np.ndarray
+    rays: np.ndarray
+    readings: np.ndarray
+    elevation: np.ndarray
+
+    @classmethod
+    def of(cls, instance: GlassInstance, frame: Frame) -> 'Silhouette':
+        """Sample `frame` under `instance`."""
+        mask = instance.mask
+        shrink = min(1.0, np.sqrt(_CELLS / mask.pixels.size))
+        width, height = (max(round(side * shrink), 1) for side in mask.pixels.shape[::-1])
+        grid = width, height
+        rays = np.ones((height, width, 3), np.float32)
+        rays[..., :2] = cv2.resize(frame.camera.rays[mask.window], grid)
+        inside = resize_nearest(mask.pixels.view(np.uint8), grid) > 0
+        return cls(
+            inside if inside.any() else ~inside,
+            rays,
+            resize_nearest(frame.depth[mask.window], grid),
+            cv2.resize(instance.elevation, grid),
+        )
+
+    def foot(self, up: np.ndarray) -> np.ndarray:
+        """The ray to the lowest point of the outline."""
+        rays = self.rays[self.inside]
+        slopes = rays @ up / np.sqrt((rays * rays).sum(1))
+        return rays[slopes <= slopes.min() + 0.03 * np.ptp(slopes)].mean(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Inverse depth over a silhouette's grid, how sure it is (0 to 1), and what it stands on."""
+
+    inverse_depth: np.ndarray
+    confidence: float
+    support: np.ndarray | None = None
+
+
+def cardboard(shape: Silhouette, support: np.ndarray) -> np.ndarray:
+    """Section 4.2.4: a cut-out that stands on `support` at its foot and faces the camera."""
+    up, _ = normal_and_distance(support)
+    foot = shape.foot(up)
+    contact = foot / (support @ foot)
+    inverse = shape.rays @ plane_through(contact, contact - up * (contact @ up) + 1e-6)
+    # Seen from straight above, an upright sheet is edge on and would run into the lens.
+    return np.clip(inverse, shape.rays @ support, 2 / contact[2])
