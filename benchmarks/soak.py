@@ -70,7 +70,7 @@ def main(minutes: int, rate: float, stack: ExitStack) -> bool:
     """Run, and print a line a minute."""
     keep_to_this_machine()
     frames, bag = (
-        list(room.film(20)),
+        [shot.frame for shot in room.film(20)],
         Path(stack.enter_context(tempfile.TemporaryDirectory())) / 'bag',
     )
     record(bag, frames)

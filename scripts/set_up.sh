@@ -8,7 +8,9 @@ unset _ROS_WHEELS_BOOTSTRAP_COMPLETE
 
 if [ -n "${ROS_DISTRO:-}" ] && "${PYTHON:=python3}" -c 'import rclpy' 2>/dev/null; then
   "$PYTHON" -m venv --system-site-packages "$venv"
-  "$venv/bin/pip" install --quiet --requirement requirements/dev.in --editable ".[learn]"
+  # ROS's compiled Python packages need the generation of NumPy that they were built with.
+  numpy=$("$PYTHON" -c 'import numpy; print(f"numpy<{int(numpy.__version__[0]) + 1}")')
+  "$venv/bin/pip" install --quiet "$numpy" --requirement requirements/dev.in --editable ".[learn]"
 else
   "${PYTHON:-python3}" -m venv "$venv"
   "$venv/bin/pip" install --quiet --no-compile --no-deps --requirement requirements/lock.txt

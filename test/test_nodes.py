@@ -283,6 +283,19 @@ def test_it_follows_a_camera_through_every_change_and_says_what_is_missing(rig, 
     assert process.poll() is None
 
 
+def test_ten_megabyte_images_get_through_on_best_effort(rig, frames):
+    rig.start('glass_segmenter')
+    large, masks = frames[0].resized(2048, 1536), rig.listen('glass/mask')
+    rig.stream(lambda: rig.plain(large), lambda: len(masks) > 4, qos_profile_sensor_data)
+    assert (masks[-1].width, masks[-1].height, masks[-1].step) == (2048, 1536, 2048)
+
+
+def test_a_cloud_is_filled_as_an_array_of_bytes():
+    points = np.arange(5_000_000, dtype=np.uint8)
+    data = fill(message_class('sensor_msgs/msg/PointCloud2')(), {'data': points}).data
+    assert (data.typecode, data.tobytes()) == ('B', points.tobytes())
+
+
 def test_a_forced_reliability_that_clashes_and_clocks_that_disagree_are_named(rig, frames):
     rig.start('detector', '-p', 'topics.reliability:=reliable')
     clash = '/rgb/image is best_effort but topics.reliability is reliable'

@@ -11,11 +11,15 @@ import numpy as np
 from ctx_perception.compiled import kernel
 
 _SLOPE_SPAN = 4  # pixels over which a surface's slope is measured
-_DIAGONAL = 24  # pixels searched along a diagonal
+_DIAGONAL = 12  # pixels searched along a diagonal
 _COLOUR = 60.0  # summed over the channels: a difference that leaves a reading 1/e of its weight
 _JOINED = 10.0  # how much more a reading counts when its opposite is of the same surface
-_AGREEMENT = 0.004  # of the depth, between a row's line and a column's
+_AGREEMENT = 0.015  # of the depth, between a row's line and a column's
 _STEP = 0.03  # of the depth: a larger jump is an edge
+_SPARSE = 3  # pixels between the ones that are worked out, deep in a hole
+
+# A run of holes: where it starts, the inverse depth and slope at each end, and whether they join.
+_START, _LENGTH, _FIRST, _LAST, _RISING, _FALLING, _ONE_SURFACE = range(7)
 
 
 def fill_holes(depth: np.ndarray, rgb: np.ndarray, widest: float) -> np.ndarray:
@@ -26,17 +30,41 @@ def fill_holes(depth: np.ndarray, rgb: np.ndarray, widest: float) -> np.ndarray:
     """
     filled = depth.copy()
     _fill(depth, rgb, float(widest), filled)
+    _even_out(depth, rgb, filled)
     return filled
 
 
 @kernel
-def _slope(depth: np.ndarray, y: int, x: int, dy: int, dx: int) -> float:
-    """Change of inverse depth per pixel into a hole, from the readings at `dy`, `dx` behind it."""
-    far_y, far_x = y + _SLOPE_SPAN * dy, x + _SLOPE_SPAN * dx
-    if not (0 <= far_y < depth.shape[0] and 0 <= far_x < depth.shape[1]):
-        return 0.0
-    change = 1 / depth[y, x] - 1 / depth[far_y, far_x]
-    return change / _SLOPE_SPAN if abs(change) * depth[y, x] < _STEP else 0.0
+def _end(
+    depth: np.ndarray, y: int, x: int, dy: int, dx: int, limit: int
+) -> tuple[int, float, float]:
+    """Steps out of a hole, the inverse depth there (0 for none), and its slope back inward."""
+    rows, columns = depth.shape
+    for steps in range(1, limit + 1):
+        y, x = y + dy, x + dx
+        if not (0 <= y < rows and 0 <= x < columns):
+            return steps, 0.0, 0.0
+        if not np.isnan(depth[y, x]):
+            inverse, change = 1 / depth[y, x], 0.0
+            y, x = y + _SLOPE_SPAN * dy, x + _SLOPE_SPAN * dx
+            if 0 <= y < rows and 0 <= x < columns:
+                change = inverse - 1 / depth[y, x]
+            return steps, inverse, change / _SLOPE_SPAN if abs(change) < _STEP * inverse else 0.0
+    return limit, 0.0, 0.0
+
+
+@kernel
+def _measure(
+    depth: np.ndarray, y: int, x: int, dy: int, dx: int, limit: int, run: np.ndarray
+) -> None:
+    """Describe in `run` the line of holes through a pixel."""
+    before, first, rising = _end(depth, y, x, -dy, -dx, limit)
+    after, last, falling = _end(depth, y, x, dy, dx, limit)
+    length, jump, allowed = before + after, abs(last - first), _STEP * min(first, last)
+    miss = max(abs(first + length * rising - last), abs(last + length * falling - first))
+    run[_START], run[_LENGTH] = (y if dy else x) - before, length
+    run[_FIRST], run[_LAST], run[_RISING], run[_FALLING] = first, last, rising, falling
+    run[_ONE_SURFACE] = allowed > 0 and (jump < allowed or miss < allowed + 0.5 * jump)
 
 
 @kernel
@@ -48,115 +76,39 @@ def _unlike(rgb: np.ndarray, y: int, x: int, other_y: int, other_x: int) -> floa
 
 
 @kernel
-def _bridge(
-    depth: np.ndarray, y: int, x: int, dy: int, dx: int, length: int
-) -> tuple[float, float, bool]:
-    """Inverse depths at `y`, `x` and `length` steps on, and whether they are of one surface."""
-    end_y, end_x = y + length * dy, x + length * dx
-    first, last = 1 / depth[y, x], 1 / depth[end_y, end_x]
-    allowed = _STEP * min(first, last)
-    if abs(last - first) < allowed:
-        return first, last, True
-    ahead = first + length * _slope(depth, y, x, -dy, -dx)
-    back = last + length * _slope(depth, end_y, end_x, dy, dx)
-    return (
-        first,
-        last,
-        max(abs(ahead - last), abs(back - first)) < allowed + 0.5 * abs(last - first),
-    )
-
-
-@kernel
-def _walk(depth: np.ndarray, y: int, x: int, dy: int, dx: int, limit: int) -> int:
-    """Steps to the nearest reading in a direction; 0 if there is none within `limit`."""
-    for steps in range(1, limit + 1):
-        y, x = y + dy, x + dx
-        if not (0 <= y < depth.shape[0] and 0 <= x < depth.shape[1]) or depth[y, x] == np.inf:
-            break
-        if not np.isnan(depth[y, x]):
-            return steps
-    return 0
-
-
-@kernel
-def _estimate(
-    depth: np.ndarray,
-    rgb: np.ndarray,
-    y: int,
-    x: int,
-    reach: tuple[int, int, int, int],
-    widest: float,
-    guesses: np.ndarray,
+def _at_an_edge(
+    depth: np.ndarray, rgb: np.ndarray, y: int, x: int, runs: np.ndarray, guesses: np.ndarray
 ) -> float:
-    """Depth at a pixel with readings `reach` away: left, right, up and down, 0 for none."""
-    enclosed, lines = False, 0
-    for dy, dx, before, after in ((0, 1, reach[0], reach[1]), (1, 0, reach[2], reach[3])):
-        if before and after:
-            length = before + after
-            first, last, joined = _bridge(depth, y - before * dy, x - before * dx, dy, dx, length)
-            enclosed |= length <= widest * max(first, last)
-            if joined:
-                guesses[lines, 0] = first + (last - first) * before / length
-                guesses[lines, 1] = (1 / before + 1 / after) ** 2
-                lines += 1
-    if not enclosed:
-        return np.nan
-    if lines == 2 and abs(guesses[0, 0] - guesses[1, 0]) < _AGREEMENT * guesses[0, 0]:
-        return (guesses[0, 1] + guesses[1, 1]) / (
-            guesses[0, 0] * guesses[0, 1] + guesses[1, 0] * guesses[1, 1]
-        )
-    count = _guess(depth, rgb, y, x, 0, 1, reach[0], reach[1], guesses, 0)
-    count = _guess(depth, rgb, y, x, 1, 0, reach[2], reach[3], guesses, count)
-    for dx in (-1, 1):
-        before, after = _walk(depth, y, x, -1, -dx, _DIAGONAL), _walk(depth, y, x, 1, dx, _DIAGONAL)
-        count = _guess(depth, rgb, y, x, 1, dx, before, after, guesses, count)
-    return 1 / _consensus(guesses, count)
-
-
-@kernel
-def _guess(
-    depth: np.ndarray,
-    rgb: np.ndarray,
-    y: int,
-    x: int,
-    dy: int,
-    dx: int,
-    before: int,
-    after: int,
-    guesses: np.ndarray,
-    count: int,
-) -> int:
-    """Add the inverse depth and weight that each end of one line suggests; return the new count."""
-    line, joined = 0.0, False
-    if before and after:
-        first, last, joined = _bridge(
-            depth, y - before * dy, x - before * dx, dy, dx, before + after
-        )
-        line = first + (last - first) * before / (before + after)
-    for steps, sign in ((before, -1), (after, 1)):
-        if steps:
-            from_y, from_x = y + sign * steps * dy, x + sign * steps * dx
-            if not joined:
-                slope = _slope(depth, from_y, from_x, sign * dy, sign * dx)
-                line = 1 / depth[from_y, from_x] + 0.5 * min(steps, 2 * _SLOPE_SPAN) * slope
-            likeness = np.exp(-_unlike(rgb, y, x, from_y, from_x) / _COLOUR)
-            weight = likeness * (_JOINED if joined else 1.0) / (steps * steps * (dy * dy + dx * dx))
-            # Shadows fall on the farther surface.
-            guesses[count, 0], guesses[count, 1] = line, weight / max(line, 1e-3)
-            count += line > 0
-    return count
-
-
-@kernel
-def _consensus(guesses: np.ndarray, count: int) -> float:
-    """The weighted mean of the heaviest set of guesses that agree."""
+    """The inverse depth that the most weight agrees on, of the readings in eight directions."""
+    count = 0
+    for line, (dy, dx) in enumerate(((0, 1), (1, 0), (1, 1), (1, -1))):
+        k = x if line == 1 else -1 if line == 0 else -2
+        if line > 1:
+            _measure(depth, y, x, dy, dx, _DIAGONAL, runs[k])
+        before = (y if dy else x) - int(runs[k, _START])
+        for end, offset in enumerate((-before, int(runs[k, _LENGTH]) - before)):
+            inverse, steps = runs[k, _FIRST + end], abs(offset)
+            if inverse == 0:
+                continue
+            # Shadows fall on the farther surface, so depth is part of the weight.
+            weight = np.exp(-_unlike(rgb, y, x, y + offset * dy, x + offset * dx) / _COLOUR)
+            weight /= inverse * steps * steps * (dy * dy + dx * dx)
+            if runs[k, _ONE_SURFACE]:
+                inverse = (
+                    runs[k, _FIRST] + (runs[k, _LAST] - runs[k, _FIRST]) * before / runs[k, _LENGTH]
+                )
+                weight *= _JOINED
+            else:
+                inverse += 0.5 * min(steps, 2 * _SLOPE_SPAN) * runs[k, _RISING + end]
+            guesses[count, 0], guesses[count, 1] = inverse, weight
+            count += 1
     best, choice = 0.0, np.nan
     for i in range(count):
         total = weights = 0.0
         for j in range(count):
-            if abs(guesses[j, 0] - guesses[i, 0]) < _STEP * guesses[i, 0]:
-                total += guesses[j, 0] * guesses[j, 1]
-                weights += guesses[j, 1]
+            agrees = abs(guesses[j, 0] - guesses[i, 0]) < _STEP * guesses[i, 0]
+            total += agrees * guesses[j, 0] * guesses[j, 1]
+            weights += agrees * guesses[j, 1]
         if weights > best:
             best, choice = weights, total / weights
     return choice
@@ -165,28 +117,65 @@ def _consensus(guesses: np.ndarray, count: int) -> float:
 @kernel
 def _fill(depth: np.ndarray, rgb: np.ndarray, widest: float, filled: np.ndarray) -> None:
     rows, columns = depth.shape
-    # For each column, the rows that end the vertical run of holes last seen in it.
-    tops, bottoms = np.zeros(columns, np.int64), np.full(columns, -1)
-    guesses = np.empty((8, 2))
+    # The last run of holes in each column, then one on a diagonal, then the row's.
+    runs, guesses = np.zeros((columns + 2, 7)), np.empty((8, 2))
     for y in range(rows):
-        left = right = -1
+        runs[-1, _START] = runs[-1, _LENGTH] = 0
         for x in range(columns):
             if not np.isnan(depth[y, x]):
                 continue
-            if x >= right:
-                left, right = x - 1, x + 1
-                while right < columns and np.isnan(depth[y, right]):
-                    right += 1
-            if y >= bottoms[x]:
-                tops[x], bottoms[x] = y - 1, y + 1
-                while bottoms[x] < rows and np.isnan(depth[bottoms[x], x]):
-                    bottoms[x] += 1
-            top, bottom = tops[x], bottoms[x]
-            reach = (
-                x - left if left >= 0 and depth[y, left] < np.inf else 0,
-                right - x if right < columns and depth[y, right] < np.inf else 0,
-                y - top if top >= 0 and depth[top, x] < np.inf else 0,
-                bottom - y if bottom < rows and depth[bottom, x] < np.inf else 0,
-            )
-            if (reach[0] and reach[1]) or (reach[2] and reach[3]):
-                filled[y, x] = _estimate(depth, rgb, y, x, reach, widest, guesses)
+            enclosed, lines, total, weights, clearance, other = False, 0, 0.0, 0.0, np.inf, 0.0
+            for k, at, dy in ((-1, x, 0), (x, y, 1)):
+                if at >= runs[k, _START] + runs[k, _LENGTH]:
+                    _measure(depth, y, x, dy, 1 - dy, rows + columns, runs[k])
+                first, last, length = runs[k, _FIRST], runs[k, _LAST], runs[k, _LENGTH]
+                before = at - runs[k, _START]
+                clearance = min(clearance, before, length - before)
+                enclosed |= min(first, last) > 0 and length <= widest * max(first, last)
+                inverse = first + (last - first) * before / length
+                if runs[k, _ONE_SURFACE] and (
+                    not lines or abs(inverse - other) < _AGREEMENT * other
+                ):
+                    weight = (length / (before * (length - before))) ** 2
+                    lines, other = lines + 1, inverse
+                    total, weights = total + weight * inverse, weights + weight
+            if not enclosed:
+                continue
+            # Deep in a hole, most pixels can follow a neighbour of their own colour.
+            from_y, from_x = (y - 1, x) if y % _SPARSE else (y, x - 1)
+            follows = clearance > 2 and (y % _SPARSE or x % _SPARSE) and filled[from_y, from_x] > 0
+            if lines == 2:
+                filled[y, x] = weights / total
+            elif follows and _unlike(rgb, y, x, from_y, from_x) < _COLOUR / 2:
+                on_line = abs(other * filled[from_y, from_x] - 1) < _STEP
+                filled[y, x] = 1 / other if on_line else filled[from_y, from_x]
+            else:
+                filled[y, x] = 1 / _at_an_edge(depth, rgb, y, x, runs, guesses)
+
+
+@kernel
+def _even_out(depth: np.ndarray, rgb: np.ndarray, filled: np.ndarray) -> None:
+    """Give each filled pixel the median of its neighbours, which removes the streaks of lines."""
+    window = np.empty(9, np.float32)
+    for y in range(2, depth.shape[0] - 2):
+        for x in range(2, depth.shape[1] - 2):
+            if not np.isnan(depth[y, x]) or np.isnan(filled[y, x]):
+                continue
+            window[0], count = filled[y, x], 1
+            for dy, dx in ((0, 2), (2, 0), (1, 1), (1, -1)):
+                one, other = filled[y + dy, x + dx], filled[y - dy, x - dx]
+                # Opposite neighbours are taken in pairs, so that a plane stays where it is.
+                if (
+                    one + other < np.inf
+                    and _unlike(rgb, y + dy, x + dx, y - dy, x - dx) < 4 * _COLOUR
+                ):
+                    window[count], window[count + 1] = one, other
+                    count += 2
+            for i in range(count):
+                below = above = 0
+                for j in range(count):
+                    below += window[j] < window[i]
+                    above += window[j] > window[i]
+                if max(below, above) <= count // 2:
+                    filled[y, x] = window[i]
+                    break

@@ -15,7 +15,7 @@ from ctx_perception.geometry.planes import normal_and_distance
 from ctx_perception.results import GlassInstance, GlassObject, Inpainted, Mask, Source, paint_masks
 from ctx_perception.settings import DepthSettings
 
-_WORKING_PIXELS = 1280 * 720
+_WORKING_PIXELS = 640 * 480
 _MEASURED, _FILLED, _GLASS = int(Source.MEASURED), int(Source.FILLED), int(Source.GLASS)
 _SKIRT = 0.008  # radians
 _NEAREST, _FARTHEST = 0.05, 20.0  # metres at which glass can be placed
@@ -27,16 +27,29 @@ def inpaint(frame: Frame, instances: list[GlassInstance], settings: DepthSetting
     depth = _without_holes(frame, glass, settings.max_hole)
     source = np.empty(depth.shape, np.uint8)
     _compose(frame.depth.reshape(-1), glass.reshape(-1), depth.reshape(-1), source.reshape(-1))
-    objects = []
-    scene = Surroundings.of(frame, glass) if instances else None
+    objects = (
+        _place_all(instances, frame, glass, settings.method, depth, source) if instances else []
+    )
+    return Inpainted(depth, source, make_cloud(depth, frame.rgb, frame.camera), objects)
+
+
+def _place_all(
+    instances: list[GlassInstance],
+    frame: Frame,
+    glass: np.ndarray,
+    method: str,
+    depth: np.ndarray,
+    source: np.ndarray,
+) -> list[GlassObject]:
+    """Draw into `depth` and `source` each instance that something anchors."""
+    scene, objects = Surroundings.of(frame, glass), []
     for instance in instances:
-        assert scene
         shape = Silhouette.of(instance, frame)
-        if placement := place(instance, shape, frame, scene, settings.method):
+        if placement := place(instance, shape, frame, scene, method):
             _draw_with_skirt(instance.mask, placement, frame, depth, source)
             if box := _box(instance, shape, placement, scene.up):
                 objects.append(GlassObject(instance, box, placement.confidence))
-    return Inpainted(depth, source, make_cloud(depth, frame.rgb, frame.camera), objects)
+    return objects
 
 
 def _without_holes(frame: Frame, glass: np.ndarray, max_hole: float) -> np.ndarray:
@@ -69,7 +82,7 @@ def _draw_with_skirt(
     """
     reach = max(round(_SKIRT * frame.camera.fx), 1)
     inverse = cv2.resize(placement.inverse_depth.astype(np.float32), mask.pixels.shape[::-1])
-    padded = np.pad(np.where(mask.pixels, inverse, 0), reach)
+    padded = cv2.copyMakeBorder(inverse * mask.pixels, *[reach] * 4, cv2.BORDER_CONSTANT)
     skirt = cv2.dilate(padded, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
     _draw(padded, skirt, mask.x - reach, mask.y - reach, depth, source)
 
@@ -99,8 +112,7 @@ def _box(
 ) -> Box3D | None:
     """Around the visible surface and, for a vessel, its far side and down to its support."""
     inside = shape.inside & (placement.inverse_depth > 1 / _FARTHEST)
-    step = int(inside.sum()) // 400 + 1
-    points = shape.rays[inside][::step] / placement.inverse_depth[inside][::step, None]
+    points = shape.points(placement.inverse_depth, inside, 200)
     if instance.kind == 'vessel' and len(points):  # its outline may run off along the rays
         points *= (
             points[:, 2].clip(*np.sort(points[:, 2])[[len(points) // 30, len(points) * 9 // 10]])

@@ -30,7 +30,7 @@ def standing_pane(
         return cardboard(shape, support)
     contacts = edge / (edge @ support)[:, None]
     left, right = (np.median(half, 0) for half in np.array_split(contacts, 2))
-    return shape.rays @ plane_through(left, np.cross(right - left, up) + 1e-9)
+    return shape.on(plane_through(left, np.cross(right - left, up) + 1e-9))
 
 
 def framed_pane(
@@ -39,7 +39,7 @@ def framed_pane(
     """The plane that holds the most of the pane's rim and fittings, with no reading before it."""
     within = cv2.erode(shape.inside.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
     within &= np.isfinite(shape.readings)
-    inner = shape.rays[within] * shape.readings[within, None]
+    inner = shape.points(1 / shape.readings, within, 400)
     anchors = np.vstack([_rim(instance, frame), _fittings(shape, within)])
     if len(anchors) < 12:
         return None
@@ -52,13 +52,13 @@ def framed_pane(
     planes = planes[((tilt < 0.25) | (tilt > 0.95)) & in_view]
     offsets = anchors @ planes.T - 1  # above 0: the reading is behind the plane
     on = np.abs(offsets) < _ON_PLANE
-    before = (inner[:: len(inner) // 400 + 1] @ planes.T < 1 - 3 * _ON_PLANE).sum(0)
+    before = (inner @ planes.T < 1 - 3 * _ON_PLANE).sum(0)
     merit = on.mean(0) - 0.15 * (offsets < -_ON_PLANE).mean(0) - 0.02 * before
     if not len(planes) or merit.max() < 0.05:
         return None
     best = merit.argmax()
     plane = fit_plane(anchors[on[:, best]], planes[best])
-    return Placement(shape.rays @ plane, float(min(1, 0.3 + on[:, best].mean())))
+    return Placement(shape.on(plane), float(min(1, 0.3 + on[:, best].mean())))
 
 
 def _fittings(shape: Silhouette, within: np.ndarray) -> np.ndarray:
@@ -67,8 +67,7 @@ def _fittings(shape: Silhouette, within: np.ndarray) -> np.ndarray:
     behind = cv2.morphologyEx(inverse, cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))
     proud = inverse > 1.15 * behind
     proud &= inverse > 0.7 * inverse.max()
-    points = shape.rays[proud] * shape.readings[proud, None]
-    return points[:: len(points) // 60 + 1]
+    return shape.points(inverse, proud, 60)
 
 
 def _rim(instance: GlassInstance, frame: Frame) -> np.ndarray:

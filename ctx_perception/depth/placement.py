@@ -26,7 +26,8 @@ def place(
         framed = framed_pane(instance, shape, frame, scene)
         # The rim of a pane without a frame is the room behind it, which its foot gives away.
         at_foot = found[0] @ foot if found and scene.is_floor(found[0]) else 0
-        if framed and framed.inverse_depth[shape.inside].max() > 0.9 * at_foot:
+        nearness = framed.inverse_depth[shape.inside].max() if framed else 0
+        if framed and nearness > (0.9 if framed.confidence > 0.6 else 1.15) * at_foot:
             return framed
     if found is None:
         return _unsupported(instance, shape, scene)
@@ -40,10 +41,15 @@ def place(
     return Placement(inverse, min(1.0, 0.4 + share), support)
 
 
+def _middle(values: np.ndarray) -> float:
+    """A median, at a tenth of NumPy's overhead."""
+    return float(np.sort(values)[len(values) // 2])
+
+
 def _body(shape: Silhouette, support: np.ndarray) -> np.ndarray:
     """Lift each pixel off the support by its elevation, then heed the readings that agree."""
     _, camera_height = normal_and_distance(support)
-    ground = shape.rays @ support
+    ground = shape.on(support)
     lift = np.maximum(shape.elevation, 0) / camera_height
     inverse = ground + lift
     seen = 1 / shape.readings - ground
@@ -51,9 +57,9 @@ def _body(shape: Silhouette, support: np.ndarray) -> np.ndarray:
     trusted = shape.inside & (seen > np.maximum(0.6 * lift, 0.04 * inverse)) & (seen < 1.7 * lift)
     if (count := trusted.sum()) > 4:
         belief = count / (count + 0.05 * shape.inside.sum())
-        inverse = ground + lift * (1 + belief * (np.median(seen[trusted] / lift[trusted]) - 1))
+        inverse = ground + lift * (1 + belief * (_middle(seen[trusted] / lift[trusted]) - 1))
     # No vessel is much deeper than it is wide or tall.
-    typical = max(float(np.median(inverse[shape.inside])), 1e-2)
+    typical = max(_middle(inverse[shape.inside]), 1e-2)
     extent = float(np.abs(shape.rays[-1, -1] - shape.rays[0, 0]).sum()) + 0.02
     depth = 1 / np.clip(inverse, typical / (1 + 0.6 * extent), typical * (1 + extent))
     return 1 / np.maximum(depth - _MARGIN, _NEAREST)

@@ -120,13 +120,14 @@ def estimate_up(normals: np.ndarray) -> np.ndarray:
 @kernel
 def _disagreement(normals: np.ndarray, up: np.ndarray, tolerance: float) -> np.ndarray:
     """Mean scatter of wall normals minus that of level ones, over every fifth normal."""
-    scatter = np.zeros((3, 3))
-    level, upright, count = np.cos(tolerance), np.sin(tolerance), 1
+    xx = xy = xz = yy = yz = zz = 0.0
+    level, upright, count = np.cos(tolerance), np.sin(tolerance), 1.0
     for i in range(0, len(normals), 5):
-        cosine = abs(normals[i, 0] * up[0] + normals[i, 1] * up[1] + normals[i, 2] * up[2])
-        if cosine > level or cosine < upright:
-            count += 1
-            for j in range(3):
-                for k in range(3):
-                    scatter[j, k] += normals[i, j] * normals[i, k] * (-1 if cosine > level else 1)
-    return scatter / count
+        x, y, z = normals[i, 0], normals[i, 1], normals[i, 2]
+        if not np.isnan(x):
+            cosine = abs(x * up[0] + y * up[1] + z * up[2])
+            sign = 1.0 * (cosine < upright) - 1.0 * (cosine > level)
+            count += abs(sign)
+            xx, xy, xz = xx + sign * x * x, xy + sign * x * y, xz + sign * x * z
+            yy, yz, zz = yy + sign * y * y, yz + sign * y * z, zz + sign * z * z
+    return np.array(((xx, xy, xz), (xy, yy, yz), (xz, yz, zz))) / count

@@ -20,6 +20,8 @@ _FAR_BEHIND = 1.6  # times the depth of the nearer readings around the glass
 def find_instances(evidence: Evidence, frame: Frame, min_score: float) -> list[GlassInstance]:
     """The instances that score at least `min_score`, best first, numbered from 1."""
     labels, count = _label(evidence)
+    if count == 1:
+        return []
     table = _summarise(labels, count, evidence.glass, evidence.pane)
     scale = np.tile(np.divide(frame.camera.size, labels.shape[::-1]), 2)
     nearest = cv2.dilate(labels, np.ones((2 * _REACH + 1, 2 * _REACH + 1), np.uint8))

@@ -1,0 +1,19 @@
+"""The commands, each from a module of its own."""
+
+import typer
+
+from ctx_perception.cli import bench, demo, doctor, evaluate, play, run, train, view
+
+app = typer.Typer(
+    help='See what a depth camera misses: half-hidden objects, glass, and the depth under glass.',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command(context_settings={'allow_extra_args': True, 'ignore_unknown_options': True})(play.play)
+for command in (bench.bench, view.view, doctor.doctor, demo.demo, train.simulate):
+    app.command()(command)
+app.command('eval')(evaluate.evaluate)
+app.add_typer(train.app, name='train')
