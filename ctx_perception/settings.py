@@ -113,7 +113,9 @@ class DepthSettings(_Group):
 class Settings(_Group):
     """Everything that can be set. Names are dotted in files and ROS: `detection.min_score`."""
 
-    threads: int = Field(2, ge=1, le=64, description='CPU threads for the networks.')
+    threads: int = Field(
+        2, ge=1, le=64, description='CPU threads; nodes and commands hold OpenCV to it too.'
+    )
     topics: TopicSettings = TopicSettings()
     camera: CameraSettings = CameraSettings()
     detection: DetectionSettings = DetectionSettings()

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import cv2
 import yaml
 from typer import Argument, Option
 
@@ -18,7 +19,7 @@ Assignments = Annotated[
 ]
 Rgb = Annotated[str | None, Option(help='The colour topic, where there is a choice.')]
 Depth = Annotated[str | None, Option(help='The depth topic, where there is a choice.')]
-Threads = Annotated[int | None, Option(help='CPU threads for the networks.')]
+Threads = Annotated[int | None, Option(help='CPU threads.')]
 
 ALL_PRODUCTS = 'detections,glass,depth'
 ROS_REMEDY = 'source ROS 2, or use the .venv that `make demo` sets up'
@@ -35,7 +36,10 @@ def settings_from(
     assignments: list[str] | None,
     flags: dict[str, Any] | None = None,
 ) -> Settings:
-    """The defaults, then the preset, the file, `--set`, and the flags that were given."""
+    """The defaults, then the preset, the file, `--set`, and the flags that were given.
+
+    OpenCV is held to the resulting number of threads.
+    """
     settings = Settings().with_preset(camera) if camera else Settings()
     settings = settings.with_file(config) if config else settings
     for assignment in assignments or []:
@@ -47,4 +51,6 @@ def settings_from(
         except yaml.YAMLError as error:
             raise InputError(f'--set {assignment}: expected a list such as [1, 2]') from error
         settings = settings.updated({name: value})
-    return settings.updated({name: v for name, v in (flags or {}).items() if v is not None})
+    settings = settings.updated({name: v for name, v in (flags or {}).items() if v is not None})
+    cv2.setNumThreads(settings.threads)
+    return settings

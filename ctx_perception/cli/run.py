@@ -127,7 +127,8 @@ def _destinations(inputs: list[Path], out: Path) -> list[Path]:
 
 
 def _process(path: Path, folder: ResultFolder, job: _Job) -> None:
-    pipeline = Pipeline(job.settings, job.products)
+    boxes_needed = 'glass' in job.products and not job.as_bag  # glass's 3D boxes come from depth
+    pipeline = Pipeline(job.settings, job.products + ['depth'] * boxes_needed)
     with open_recording(path, job.settings) as source, ExitStack() as stack:
         frames = source.frames()
         first = list(

@@ -9,7 +9,7 @@ from ctx_perception.frame import Frame
 from ctx_perception.geometry.planes import normal_and_distance
 from ctx_perception.results import GlassInstance
 
-_MARGIN = 0.006  # metres toward the camera: a point behind glass would mark it as free space
+_MARGIN = 0.008  # metres toward the camera: a point behind glass would mark it as free space
 _NEAREST = 0.05  # metres
 
 

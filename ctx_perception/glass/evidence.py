@@ -9,8 +9,8 @@ from ctx_perception.frame import Frame, resize_colour
 from ctx_perception.glass import features
 from ctx_perception.network import Network, input_size
 
-INPUT_PIXELS = 512 * 384
-ZOOM_PIXELS = 288 * 256
+INPUT_PIXELS = 544 * 416
+ZOOM_PIXELS = 256 * 224
 _ZOOM = (1.15, 1.6)  # least and most
 _SMALL = 2500  # cells of `Evidence.glass`, in a proposal that is worth a closer look
 _CONTEXT = 8  # cells of the coarser maps around the proposals

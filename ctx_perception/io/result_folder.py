@@ -101,7 +101,7 @@ class ResultFolder:
         if result.glass and 'glass' in self._products:
             write_picture(self.path / 'glass' / f'{name}.png', result.glass.mask)
             self._json(f'glass_objects/{name}.json', _glass_objects(result))
-        if result.inpainted:
+        if result.inpainted and 'depth' in self._products:
             write_picture(
                 self.path / 'depth' / f'{name}.png', to_millimetres(result.inpainted.depth)
             )

@@ -40,7 +40,7 @@ def through_nodes(frames: Iterable[Frame], *, rviz: bool = False) -> Iterator[Re
         if failed() or not player.await_listeners(len(_NODES), 30):
             raise InputError('the nodes did not start; their messages are above')
         node.wait(0.5)
-        viewer = shutil.which('rviz2') if rviz else None
+        viewer = shutil.which('rviz2') if rviz and os.environ.get('DISPLAY') else None
         for index, frame in enumerate(frames):
             if viewer and not index:
                 command = [

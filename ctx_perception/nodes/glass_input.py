@@ -52,4 +52,11 @@ class GlassInput:
             del buffer[next(iter(buffer))]
         if stamp in self._pairs and stamp in self._glass:
             self._matched = time.monotonic()
-            self._on_match(self._pairs.pop(stamp), self._glass.pop(stamp))
+            self._on_match(_take(self._pairs, stamp), _take(self._glass, stamp))
+
+
+def _take(buffer: dict[int, Any], stamp: int) -> Any:
+    """Remove an item, and those before it, whose partners were skipped."""
+    while (oldest := next(iter(buffer))) != stamp:
+        del buffer[oldest]
+    return buffer.pop(stamp)

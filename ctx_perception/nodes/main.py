@@ -32,6 +32,5 @@ def run_node(name: str) -> NoReturn:
         remedy = 'source ROS 2 and the workspace, and activate the venv that holds the libraries'
         require('ctx_perception.nodes.node', remedy).spin(name)
     except InputError as error:
-        print(f'{name}: {error}', file=sys.stderr)
-        leave(1)
+        sys.exit(f'{name}: {error}')
     leave()

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from typing import Any
 
+import cv2
 import rclpy
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
@@ -107,6 +108,7 @@ class PerceptionNode(LifecycleNode):
     on_shutdown = on_cleanup
 
     def _load(self, settings: Settings) -> Pipeline:
+        cv2.setNumThreads(settings.threads)
         return Pipeline(settings, self._products, glass_given=self._takes_glass)
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
@@ -177,8 +179,12 @@ def spin(name: str) -> None:
     def close(status: int = 0) -> None:
         on_signal(lambda: None)
         node.worker.stop()
+        # Fast DDS gives back its shared memory only once every handle on the node is gone.
+        executor.shutdown()
+        node._state_machine.destroy_when_not_in_use()
         node.destroy_node()
-        rclpy.try_shutdown()
+        node.context.try_shutdown()
+        node.context.destroy()
         leave(status)
 
     on_signal(close)
