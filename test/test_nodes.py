@@ -367,7 +367,10 @@ def test_a_signal_ends_it_quietly(moment, stop, rig, frames, monkeypatch, tmp_pa
         'busy': lambda: len(heard) > 2,
     }
     rig.stream(lambda: rig.plain(frames[0]) if moment == 'busy' else [], moments[moment])
-    segments = re.findall(r'(/dev/shm/fastrtps_[0-9a-f]{16})_el', ' '.join(map(os.path.realpath, Path(f'/proc/{process.pid}/fd').iterdir())))
+    segments = re.findall(
+        r'(/dev/shm/fastrtps_[0-9a-f]{16})_el',
+        ' '.join(map(os.path.realpath, Path(f'/proc/{process.pid}/fd').iterdir())),
+    )
     process.send_signal(stop)
     assert process.wait(PATIENCE) == 0
     assert segments or moment == 'start'

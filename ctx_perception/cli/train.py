@@ -73,7 +73,7 @@ def glass(
     ] = Method.NETWORK,
     evidence: Annotated[Evidence, Option(help="A field's evidence.")] = Evidence.CLASSIC,
     frames: Annotated[int, Option(min=1, help='Frames of each folder that a field takes.')] = 200,
-    steps: Steps = 15000,
+    steps: Steps = 17000,
     threads: Threads = 2,
     start: Start = None,
 ) -> None:
