@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from helpers import cli, read_all, shared
@@ -51,29 +52,57 @@ def test_steadying_averages_noise_and_follows_a_moving_camera(frames):
     assert steady(replace(frame, stamp=None), noisy) is noisy
 
 
-def test_on_video_the_mask_flickers_less_and_fits_no_worse():
-    shots = list(itertools.islice(room.film(45), 6))
-    fits, flickers = [], []
-    for frames in (
-        [shot.frame for shot in shots],
-        [replace(shot.frame, stamp=None) for shot in shots],
-    ):
-        masks = [result.glass.mask > 0 for result in map(Pipeline(only=['glass']), frames)]
-        errors = [mask ^ (shot.truth.ids > 0) for mask, shot in zip(masks, shots, strict=True)]
-        fits.append(
-            np.mean(
-                [iou(mask, shot.truth.ids > 0) for mask, shot in zip(masks, shots, strict=True)]
-            )
+def as_video_and_as_stills(frames):
+    for stamped in (True, False):
+        pipeline = Pipeline(only=['glass'])
+        stamps = [(1 + i) * 33_000_000 if stamped else None for i in range(len(frames))]
+        yield [
+            pipeline(replace(f, stamp=stamp)).glass.mask > 0
+            for f, stamp in zip(frames, stamps, strict=True)
+        ][1:]
+
+
+def test_a_still_cameras_mask_flickers_less_on_video(shots):
+    rng, scene = np.random.default_rng(0), shots[1].truth
+    noisy = [
+        (scene.rgb + rng.normal(0, 3, scene.rgb.shape)).clip(0, 255).astype(np.uint8)
+        for _ in range(8)
+    ]
+    frames = [replace(scene.capture(room.KINECT, rng), rgb=rgb) for rgb in noisy]
+    video, stills = (
+        sum((a ^ b).sum() for a, b in itertools.pairwise(masks))
+        for masks in as_video_and_as_stills(frames)
+    )
+    assert video < 0.75 * stills
+
+
+def test_the_mask_does_not_trail_a_fast_pan(shots):
+    frame, truth = shots[1].frame, shots[1].truth.ids > 0
+    shifts = range(0, 100, 20)
+    frames = [
+        replace(frame, rgb=np.roll(frame.rgb, s, 1), depth=np.roll(frame.depth, s, 1))
+        for s in shifts
+    ]
+    video, stills = (
+        np.mean(
+            [
+                iou(mask, np.roll(truth, shift, 1))
+                for mask, shift in zip(masks, shifts[1:], strict=True)
+            ]
         )
-        flickers.append(sum((a ^ b).sum() for a, b in itertools.pairwise(errors)))
-    assert fits[0] > fits[1] - 0.01
-    assert flickers[0] < flickers[1]
+        for masks in as_video_and_as_stills(frames)
+    )
+    assert video > stills - 0.01
 
 
 def test_the_black_monitors_on_the_real_desk_are_not_glass():
-    pipeline = Pipeline(only=['glass'])
+    pipeline, checked = Pipeline(only=['glass']), 0
     for frame in read_all(shared('data/tum_desk')):
-        assert pipeline(frame).glass.mask[frame.rgb.max(2) < 40].sum() / 255 < 50
+        dark = (frame.rgb.max(2) < 40).view(np.uint8)
+        screens = cv2.morphologyEx(dark, cv2.MORPH_OPEN, np.ones((41, 41), np.uint8)) > 0
+        assert not pipeline(frame).glass.mask[screens].any()
+        checked += screens.mean() > 0.05
+    assert checked > 40
 
 
 def test_eval_agrees_with_the_independent_scorer_on_real_glass(tmp_path):

@@ -27,7 +27,7 @@ from ctx_perception.simulation.vessels import (
 
 RATE = 15.0
 CAMERA = Camera(640, 480, 525, 525, 319.5, 239.5)
-_KINECT = Sensor(
+KINECT = Sensor(
     baseline=25, noise=6e-4, grain=5, speckle=4, edge_loss=0.5, wobble=1, glass_loss=0.8
 )
 _TABLE_TOP = 0.74
@@ -216,6 +216,6 @@ def film(count: int) -> Iterator[Shot]:
             draw_vessel(canvas, vessel, lighting)
         canvas.rgb[:] = np.clip(canvas.rgb + rng.normal(0, 1.5, canvas.rgb.shape), 0, 255)
         frame = replace(
-            canvas.capture(_KINECT, rng), stamp=round((1 + index / RATE) * 1e9), name=f'{index:06d}'
+            canvas.capture(KINECT, rng), stamp=round((1 + index / RATE) * 1e9), name=f'{index:06d}'
         )
         yield Shot(frame, canvas, [owner == 1, owner == 2])
