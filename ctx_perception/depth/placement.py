@@ -62,7 +62,16 @@ def _body(shape: Silhouette, support: np.ndarray) -> np.ndarray:
     typical = max(_middle(inverse[shape.inside]), 1e-2)
     extent = float(np.abs(shape.rays[-1, -1] - shape.rays[0, 0]).sum()) + 0.02
     depth = 1 / np.clip(inverse, typical / (1 + 0.6 * extent), typical * (1 + extent))
+    if _has_stem(shape):  # the network tends to stand a goblet's bowl on the table behind it
+        depth = np.minimum(depth, 1 / cardboard(shape, support))
     return 1 / np.maximum(depth - _MARGIN, _NEAREST)
+
+
+def _has_stem(shape: Silhouette) -> bool:
+    """Whether a tenth of the rows are far narrower than some above them and some below."""
+    widths = shape.inside.sum(1)
+    around = np.minimum(np.maximum.accumulate(widths), np.maximum.accumulate(widths[::-1])[::-1])
+    return bool((widths < 0.35 * around).mean() > 0.1)
 
 
 def _unsupported(

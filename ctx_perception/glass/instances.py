@@ -23,6 +23,11 @@ def find_instances(evidence: Evidence, frame: Frame, min_score: float) -> list[G
     if count == 1:
         return []
     table = _summarise(labels, count, evidence.glass, evidence.pane)
+    if len(stemware := _stemware(table)):
+        joined = np.arange(count, dtype=np.uint16)
+        joined[stemware[:, 1]] = stemware[:, 0]
+        labels = joined[labels]
+        table = _summarise(labels, count, evidence.glass, evidence.pane)
     scale = np.tile(np.divide(frame.camera.size, labels.shape[::-1]), 2)
     nearest = cv2.dilate(labels, np.ones((2 * _REACH + 1, 2 * _REACH + 1), np.uint8))
     np.copyto(nearest, labels, where=labels > 0)
@@ -58,6 +63,21 @@ def find_instances(evidence: Evidence, frame: Frame, min_score: float) -> list[G
                 )
             )
     return instances
+
+
+def _stemware(table: np.ndarray) -> np.ndarray:
+    """Rows of the ids of a goblet's bowl and of its foot, which a thin stem leaves apart."""
+    vessels = np.flatnonzero((table[:, 4] >= _SMALLEST) & (table[:, 6] < 0.5))[: 2 * MAX_INSTANCES]
+    left, top, right, bottom, area = table[vessels, :5].T
+    width, centre = right - left, (left + right) / 2
+    gap, across = top - bottom[:, None], width / width[:, None]
+    below = (
+        (gap > -3)
+        & (gap < 0.6 * width[:, None])
+        & (abs(centre - centre[:, None]) < 0.2 * width[:, None])
+    )
+    smaller = (across > 0.5) & (across < 1.1) & (area < 0.5 * area[:, None])
+    return vessels[np.argwhere(below & smaller)]
 
 
 def _pixels(logits: np.ndarray, depth: np.ndarray) -> np.ndarray:
@@ -134,5 +154,5 @@ def _summarise(labels: np.ndarray, count: int, glass: np.ndarray, pane: np.ndarr
                 row[5] += 1 / (1 + np.exp(-glass[y, x]))
                 row[6] += pane[y // 2, x // 2] > 0
     for number in range(1, count):
-        table[number, 5:] /= table[number, 4]
+        table[number, 5:] /= max(table[number, 4], 1)
     return table

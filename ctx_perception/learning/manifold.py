@@ -46,7 +46,7 @@ class Manifold(NamedTuple):
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """The probability of a true label for each row, by equation 5.1."""
-        used = self.scale > 1e-2 * np.median(self.scale[self.scale >= self.scale.mean()])
+        used = self.examples.std(0) > 1e-3  # the metric gives most features no weight
         distances = squared_distances((features * self.scale)[:, used], self.examples[:, used])
         return _vote(distances, self.labels)
 
