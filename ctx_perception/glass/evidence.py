@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from ctx_perception.frame import Frame, resize_colour
+from ctx_perception.geometry.grids import window_around
 from ctx_perception.glass import features
 from ctx_perception.network import Network, input_size
 
@@ -49,13 +50,12 @@ def network_evidence(network: Network, frame: Frame, *, zoom: bool) -> Evidence:
         extent = features.STRIDE * (cells[2:] - cells[:2])
         scale = np.tile(np.divide(frame.camera.size, (width, height)), 2) * features.STRIDE
         closer = input_size(extent, min(ZOOM_PIXELS, int(extent.prod() * _ZOOM[1] ** 2)))
-        _mix(evidence, _look(network, frame, (cells * scale).round().astype(int), closer), cells)
+        _mix(evidence, _look(network, frame, cells * scale, closer), cells)
     return evidence
 
 
 def _look(network: Network, frame: Frame, box: np.ndarray, size: tuple[int, int]) -> Evidence:
-    left, top, right, bottom = box
-    window = np.s_[top : max(bottom, top + 1), left : max(right, left + 1)]
+    window = window_around(box, frame.camera.size)
     rgb, depth = frame.rgb[window], frame.depth[window]
     focal = float(frame.camera.fy * size[1] / len(rgb))
     output = network(resize_colour(rgb, size), features.geometry_input(depth, size, focal))
