@@ -17,6 +17,7 @@ from ctx_perception.results import Result
 _NODES = ('detector', 'glass_segmenter', 'depth_inpainter')
 _START_SECONDS = 600
 _TRIES = 5
+_QUIET = ('--log-level', 'error')  # the first to be ready would warn of a silent camera
 
 
 def keep_to_this_machine() -> None:
@@ -30,7 +31,7 @@ def through_nodes(frames: Iterable[Frame], *, rviz: bool = False) -> Iterator[Re
     """What three node processes publish for each frame. With `rviz`, it is shown there too."""
     with ExitStack() as stack:
         node = stack.enter_context(client('demo'))
-        processes = [stack.enter_context(running(node_command(name))) for name in _NODES]
+        processes = [stack.enter_context(running(node_command(name, _QUIET))) for name in _NODES]
         player, listener = Player(node), Listener(node)
 
         def failed() -> bool:
