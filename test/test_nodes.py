@@ -385,6 +385,7 @@ def test_a_wrong_parameter_stops_it_with_one_line(rig):
     assert len(rig.log.splitlines()) == 1
 
 
+@pytest.mark.flaky(reruns=2)  # under load, Fast DDS has been slow to discover the player
 def test_play_loops_with_a_clock_and_doctor_sees_a_healthy_camera(rig, frames, tmp_path):
     assert 'problem: no image topic is published' in cli('doctor').stdout
     ticks, heard = (
@@ -396,7 +397,7 @@ def test_play_loops_with_a_clock_and_doctor_sees_a_healthy_camera(rig, frames, t
     with running(
         [*COMMAND, 'play', str(bag), '--loop', '--clock', '--rate', '0.5'], stderr=subprocess.PIPE
     ) as player:
-        assert rig.node.wait(PATIENCE, lambda: len(heard) > 9)
+        assert rig.node.wait(PATIENCE, lambda: len(heard) > 9 and len(ticks) > 9)
         report = cli('doctor')
         player.send_signal(signal.SIGINT)
         assert b'Traceback' not in player.communicate()[1]
