@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from ctx_perception.compiled import kernel
-from ctx_perception.learning.kernel_machine import squared_distances
+from ctx_perception.learning.neighbours import neighbours
 
 NEIGHBOURS = 10
 _PAIRS = 20000
@@ -46,28 +45,15 @@ class Manifold(NamedTuple):
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """The probability of a true label for each row, by equation 5.1."""
+        return self.transfer(features)[0]
+
+    def transfer(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """That probability, and the squared distance to the nearest example."""
         used = self.examples.std(0) > 1e-3  # the metric gives most features no weight
-        distances = squared_distances((features * self.scale)[:, used], self.examples[:, used])
-        return _vote(distances, self.labels)
-
-
-@kernel
-def _vote(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    count = min(NEIGHBOURS, len(labels))
-    votes, nearest, voters = np.empty(len(distances)), np.empty(count), np.zeros(count, np.int64)
-    for query in range(len(distances)):
-        nearest[:] = np.inf
-        for example in range(len(labels)):
-            distance, place = distances[query, example], count - 1
-            if distance < nearest[place]:
-                while place and distance < nearest[place - 1]:
-                    nearest[place], voters[place] = nearest[place - 1], voters[place - 1]
-                    place -= 1
-                nearest[place], voters[place] = distance, example
-        total = agreeing = 0.0
-        for place in range(count):
-            weight = np.exp(nearest[0] - nearest[place])
-            total += weight
-            agreeing += weight * labels[voters[place]]
-        votes[query] = agreeing / total
-    return votes
+        voters, distances = neighbours(
+            (features * self.scale)[:, used],
+            self.examples[:, used],
+            min(NEIGHBOURS, len(self.labels)),
+        )
+        weights = np.exp(distances[:, :1] - distances, dtype=np.float64)
+        return (weights * self.labels[voters]).sum(1) / weights.sum(1), distances[:, 0]

@@ -1,0 +1,89 @@
+"""Boosted decision trees, fitted by scikit-learn and kept as plain arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctx_perception.compiled import kernel
+from ctx_perception.extras import from_extra
+
+_DEPTH = 5
+_INNER = 2**_DEPTH - 1
+
+
+class Trees(NamedTuple):
+    """Complete trees, a row each. Node `n` has children `2n + 1`, and `2n + 2` above its limit."""
+
+    features: np.ndarray
+    limits: np.ndarray
+    leaves: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, count: int) -> 'Trees':
+        """Learn boolean `labels` with `count` trees."""
+        fitted = (
+            from_extra('sklearn.ensemble', 'learn')
+            .HistGradientBoostingClassifier(
+                learning_rate=10 / count,
+                max_iter=count,
+                max_depth=_DEPTH,
+                min_samples_leaf=40,
+                l2_regularization=5,
+                early_stopping=False,
+                random_state=0,
+            )
+            .fit(rows, labels, weights / weights.mean())
+        )
+        trees = cls(
+            np.zeros((count, _INNER), np.int32),
+            np.zeros((count, _INNER), np.float32),
+            np.zeros((count, _INNER + 1), np.float32),
+        )
+        for number, (predictor,) in enumerate(fitted._predictors):
+            sources = [0]
+            for node in range(_INNER):
+                source = predictor.nodes[sources[node]]
+                trees.features[number, node], trees.limits[number, node] = (
+                    source['feature_idx'],
+                    source['num_threshold'],
+                )
+                sources += (
+                    [sources[node]] * 2 if source['is_leaf'] else [source['left'], source['right']]
+                )
+            trees.leaves[number] = predictor.nodes['value'][sources[_INNER:]]
+        trees.leaves[0] += np.mean(fitted.decision_function(rows[:100]) - trees(rows[:100]))
+        return trees
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """The logit of each row."""
+        if self.features.max() >= rows.shape[1]:
+            raise ValueError(f'the trees need more than {rows.shape[1]} features')
+        return _predict(np.ascontiguousarray(rows, np.float32), *self)
+
+    def stored(self) -> list[Any]:
+        """As JSON values."""
+        return [
+            self.features.tolist(),
+            *([[float(f'{v:.6g}') for v in row] for row in table] for table in self[1:]),
+        ]
+
+    @classmethod
+    def load(cls, stored: list[Any]) -> 'Trees':
+        """The inverse of `stored`."""
+        return cls(
+            np.array(stored[0], np.int32), *(np.array(table, np.float32) for table in stored[1:])
+        )
+
+
+@kernel
+def _predict(
+    rows: np.ndarray, features: np.ndarray, limits: np.ndarray, leaves: np.ndarray
+) -> np.ndarray:
+    logits = np.zeros(len(rows))
+    for row in range(len(rows)):
+        for tree in range(len(features)):
+            node = 0
+            for _ in range(_DEPTH):
+                node = 2 * node + 1 + (rows[row, features[tree, node]] > limits[tree, node])
+            logits[row] += leaves[tree, node - _INNER]
+    return logits
