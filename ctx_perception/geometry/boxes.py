@@ -26,9 +26,7 @@ class Box3D:
     @property
     def quaternion(self) -> np.ndarray:
         """The rotation as x, y, z, w."""
-        axis = cv2.Rodrigues(self.rotation)[0].ravel()
-        half = np.linalg.norm(axis) / 2
-        return np.append(axis * np.sinc(half / np.pi) / 2, np.cos(half))
+        return quaternion(self.rotation)
 
     @property
     def corners(self) -> np.ndarray:
@@ -36,6 +34,13 @@ class Box3D:
         sides = (np.arange(8)[:, None] >> np.arange(3) & 1) - 0.5
         corners: np.ndarray = self.centre + (sides * self.size) @ self.rotation.T
         return corners
+
+
+def quaternion(rotation: np.ndarray) -> np.ndarray:
+    """x, y, z and w of a 3x3 rotation."""
+    axis = cv2.Rodrigues(rotation)[0].ravel()
+    half = np.linalg.norm(axis) / 2
+    return np.append(axis * np.sinc(half / np.pi) / 2, np.cos(half))
 
 
 def level_basis(up: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from ctx_perception.compiled import kernel
+
 
 def enlarge(
     grid: np.ndarray, size: tuple[int, int], window: tuple[slice, slice], *, blend: bool = True
@@ -26,3 +28,18 @@ def window_around(box: np.ndarray, size: tuple[int, int]) -> tuple[slice, slice]
     left, top = min(max(round(box[0]), 0), size[0] - 1), min(max(round(box[1]), 0), size[1] - 1)
     right, bottom = min(round(box[2]), size[0]), min(round(box[3]), size[1])
     return np.s_[top : max(bottom, top + 1), left : max(right, left + 1)]
+
+
+@kernel
+def colour_distance(fine: np.ndarray, y: int, x: int, coarse: np.ndarray, i: int, j: int) -> float:
+    """The squared distance between a pixel's colour and a cell's."""
+    total = 0.0
+    for channel in range(3):
+        total += (float(fine[y, x, channel]) - coarse[i, j, channel]) ** 2
+    return total
+
+
+@kernel
+def offset_squared(y: int, x: int, i: int, j: int, step: int) -> float:
+    """The squared distance from a pixel to the middle of a cell, in cells of `step` pixels."""
+    return ((y + 0.5) / step - i - 0.5) ** 2 + ((x + 0.5) / step - j - 0.5) ** 2

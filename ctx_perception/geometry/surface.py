@@ -1,15 +1,20 @@
 """Points, normals and the up direction on a coarse grid: what the products know of a scene."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ctx_perception.compiled import kernel
 from ctx_perception.frame import Frame, resize_nearest
 
-# Robots' cameras look level or down, so of a room's three axes, up is the nearest to this.
-_USUAL_UP = np.array([0, -np.cos(np.radians(28)), -np.sin(np.radians(28))])
+
+def usual_up(pitch: float = 28.0, roll: float = 0.0) -> np.ndarray:
+    """Up for a camera that looks `pitch` degrees down and is rolled `roll` degrees clockwise.
+
+    Robots' cameras look level or down, so of a room's axes, up is the nearest to the default.
+    """
+    pitch, roll = np.radians([pitch, roll])
+    return -np.array([np.sin(roll) * np.cos(pitch), np.cos(roll) * np.cos(pitch), np.sin(pitch)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,27 +25,33 @@ class Surface:
         points: (rows, columns, 3) float32, metres, from smoothed depth.
         normals: (rows, columns, 3) float32 unit vectors that face the camera.
         up: unit vector against gravity.
+        floor: the height along `up` of the lowest surface in view, less a few stray points.
     """
 
     points: np.ndarray
     normals: np.ndarray
     up: np.ndarray
+    floor: float
 
     @classmethod
-    def of(cls, frame: Frame, size: tuple[int, int]) -> 'Surface':
-        """Measure a frame on a grid of `size` (columns, rows)."""
+    def of(cls, frame: Frame, size: tuple[int, int], up: np.ndarray | None = None) -> 'Surface':
+        """Measure a frame on a grid of `size` (columns, rows). `up` is estimated unless given."""
         depth = resize_nearest(frame.depth, size)
         points = smoothed_points(depth, frame.camera.resized(*size).rays)
         normals = surface_normals(points)
-        return cls(points, normals, estimate_up(normals))
+        up = estimate_up(normals) if up is None else up
+        return cls(points, normals, up, _lowest(points, up))
 
-    @cached_property
-    def floor(self) -> float:
-        """The height along `up` of the lowest surface in view, less a few stray points."""
-        heights = self.points[::3, ::3] @ self.up
-        heights = heights[np.isfinite(heights)]
-        rank = heights.size // 100
-        return float(np.partition(heights, rank)[rank]) if heights.size else 0.0
+    def with_up(self, up: np.ndarray) -> 'Surface':
+        """The same geometry, with a better estimate of up."""
+        return Surface(self.points, self.normals, up, _lowest(self.points, up))
+
+
+def _lowest(points: np.ndarray, up: np.ndarray) -> float:
+    heights = points[::3, ::3] @ up
+    heights = heights[np.isfinite(heights)]
+    rank = heights.size // 100
+    return float(np.partition(heights, rank)[rank]) if heights.size else 0.0
 
 
 @kernel
@@ -109,7 +120,7 @@ def surface_normals(points: np.ndarray) -> np.ndarray:
 
 def estimate_up(normals: np.ndarray) -> np.ndarray:
     """The direction that most normals are either parallel or perpendicular to."""
-    up = _USUAL_UP
+    up = usual_up()
     for degrees in (45, 45, 30, 30, 15, 15):
         disagreement = _disagreement(normals.reshape(-1, 3), up, np.radians(degrees))
         refined = np.linalg.eigh(disagreement - 1e-3 * np.outer(up, up))[1][:, 0]

@@ -10,10 +10,11 @@ import numpy as np
 
 from ctx_perception.errors import InputError
 from ctx_perception.frame import Camera, Frame, resize_colour, resize_nearest
+from ctx_perception.geometry.segments import extents
 from ctx_perception.io.folders import FrameFolder
 from ctx_perception.io.labels import read_regions
 from ctx_perception.simulation.canvas import Canvas
-from ctx_perception.simulation.cutouts import Cutout, extents
+from ctx_perception.simulation.cutouts import Cutout
 from ctx_perception.simulation.noise import log_uniform, smooth_noise
 
 _MAY_BE_GLASS = re.compile(

@@ -1,7 +1,9 @@
 """A picture under construction, with the truth about it."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
+import cv2
 import numpy as np
 
 from ctx_perception.frame import Camera, Frame
@@ -45,6 +47,17 @@ class Canvas:
     def rays(self) -> np.ndarray:
         """(height, width, 3): each pixel's point at depth 1."""
         return np.dstack([self.camera.rays, np.ones_like(self.depth)])
+
+    def blend(
+        self, window: tuple[slice, slice], traced: np.ndarray, blur: float, *, glass: bool
+    ) -> None:
+        """Draw `traced`, whose first channels are colour times coverage, and coverage."""
+        photo = self.rgb[window]
+        soften = partial(cv2.GaussianBlur, ksize=(5, 5), sigmaX=blur)
+        colour, cover = traced[..., :3], traced[..., 3]
+        # What shows through glass is already as soft as the lens left it.
+        hidden = soften(photo * cover[..., None]) if glass else photo * soften(cover)[..., None]
+        photo[:] = np.clip(photo + soften(colour) - hidden + 0.5, 0, 255)
 
     def cover(self, mask: np.ndarray, depth: np.ndarray, window: tuple[slice, ...] = ()) -> None:
         """Record an opaque surface at `depth` over `mask`, both given within `window`."""

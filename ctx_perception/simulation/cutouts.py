@@ -5,25 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ctx_perception.compiled import kernel
 from ctx_perception.frame import resize_nearest
-
-
-@kernel
-def extents(ids: np.ndarray, count: int) -> np.ndarray:
-    """(count, 5) float32: left, top, right and bottom edges and the area of each id."""
-    out = np.zeros((count, 5), np.float32)
-    out[:, :2] = 1e6
-    for y in range(ids.shape[0]):
-        start = 0
-        for x in range(1, ids.shape[1] + 1):
-            if x == ids.shape[1] or ids[y, x] != ids[y, start]:
-                row = out[ids[y, start]]
-                row[0], row[1] = min(row[0], start), min(row[1], y)
-                row[2], row[3] = max(row[2], x), y + 1
-                row[4] += x - start
-                start = x
-    return out
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Frame folders of simulated glass in real rooms."""
+"""Frame folders of simulated things in real rooms."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,11 +9,14 @@ import numpy as np
 
 from ctx_perception.frame import Camera, to_millimetres
 from ctx_perception.io.folders import write_frame
+from ctx_perception.io.labelled import write_labelled
 from ctx_perception.io.labels import UNSCORED
 from ctx_perception.io.pictures import write_picture
 from ctx_perception.simulation import panes, tabletops
 from ctx_perception.simulation.backgrounds import Backgrounds
 from ctx_perception.simulation.canvas import Canvas
+from ctx_perception.simulation.desks import desk_scene
+from ctx_perception.simulation.goods import CLASSES
 from ctx_perception.simulation.sensor import Sensor
 
 _FOCAL = 520.0
@@ -25,6 +28,8 @@ class Scenes(str, Enum):
     MIXED = 'mixed'  # household glassware, panes, their lookalikes, and rooms as they are
     LABWARE = 'labware'  # crowded tables of small, low and thin things
     PANES = 'panes'  # a pane in every frame
+    DESKS = 'desks'  # everyday things, with their classes and supporters
+    STACKS = 'stacks'  # piles of them
 
 
 def random_scene(
@@ -42,7 +47,8 @@ def random_scene(
         panes.draw_pane(canvas, up, str(rng.choice(kinds)), backgrounds, rng)
     elif kind > 0.26:
         if kind > 0.62 or surface.sum() < 2000:
-            up, surface = tabletops.stage_table(canvas, backgrounds, mix, rng)
+            up, table = tabletops.stage_table(canvas, backgrounds, mix.pitch, rng)
+            surface = tabletops.inner_part(table)
         elif (distance := np.median(canvas.depth[surface])) > 1.5:
             canvas.depth *= rng.uniform(0.6, 2) / distance
         tabletops.lay_table(canvas, up, surface, backgrounds, mix, rng)
@@ -55,6 +61,14 @@ def simulate(
     """Write one frame for each of `numbers`, which seeds it, and yield its name."""
     backgrounds = Backgrounds(sources)
     camera = Camera(*size, _FOCAL, _FOCAL, (size[0] - 1) / 2, (size[1] - 1) / 2)
+    if scenes in (Scenes.DESKS, Scenes.STACKS):
+        stacks = scenes is Scenes.STACKS
+        desks = (
+            (f'{n:06d}', desk_scene(backgrounds, camera, np.random.default_rng(n), stacks=stacks))
+            for n in numbers
+        )
+        yield from write_labelled(out, desks, CLASSES, partial=True)
+        return
     for number in numbers:
         rng, name = np.random.default_rng(number), f'{number:06d}'
         canvas = random_scene(backgrounds, camera, scenes, rng)

@@ -60,6 +60,13 @@ def profile(kind: str, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         'tube': ([0, 0.1, 0.35, 0.7, 0.8, 1], [u(0.3, 1), u(0.4, 1), *u(0.6, 1, 3), 1], u(7, 32)),
         'block': ([0, 0.15, 0.85, 1], [u(0.8, 1), 1, 1, u(0.7, 1)], u(0.5, 2.5)),
         'vase': (np.linspace(0, 1, 5), u(0.4, 1, 5), u(2, 6)),
+        'plate': ([0, 0.3, 1], [0.6, 0.68, 1], 0.1 + 0.2 * neck),
+        'mug': ([0, 0.15, 1], [0.62 + 0.6 * neck, 0.85 + 0.3 * waist, 1], 4 * shoulder - 0.4),
+        'basin': (
+            [0, 0.07, 0.3, 0.6, 1],
+            [neck + 0.05, neck + 0.1, 0.4 + 0.5 * neck + 0.3 * waist, 0.7 + 0.55 * waist, 1],
+            2.2 * shoulder - 0.65,
+        ),
         'dish': ([0, 1], [1, 1], 0.1 + 0.5 * neck**2 / 0.3),
     }[kind]
     outline = np.interp(np.linspace(0, 1, _SAMPLES), knots, radii)  # type: ignore[call-overload]

@@ -66,16 +66,20 @@ def real_surface(canvas: Canvas, rng: np.random.Generator) -> tuple[np.ndarray, 
     seed = rng.choice(points[level])
     level &= np.abs((points - seed) @ up) < 0.02 * seed[2]
     mask = cv2.resize(level.astype(np.uint8), canvas.camera.size, interpolation=cv2.INTER_NEAREST)
-    return up, (cv2.erode(mask, np.ones((9, 9), np.uint8)) > 0) & np.isfinite(canvas.depth)
+    return up, inner_part(mask) & np.isfinite(canvas.depth)
 
 
 def stage_table(
-    canvas: Canvas, backgrounds: Backgrounds, mix: Mix, rng: np.random.Generator
+    canvas: Canvas,
+    backgrounds: Backgrounds,
+    pitches: tuple[float, float],
+    rng: np.random.Generator,
+    distances: tuple[float, float] = (0.4, 1.4),
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw a near table in front of the photograph. Returns up and the table's mask."""
-    pitch, roll = np.radians(rng.uniform(*mix.pitch)), rng.normal(0, 0.13)
+    pitch, roll = np.radians(rng.uniform(*pitches)), rng.normal(0, 0.13)
     up = np.array([np.sin(roll) * np.cos(pitch), -np.cos(roll) * np.cos(pitch), -np.sin(pitch)])
-    rays, distance = canvas.rays, log_uniform(rng, 0.4, 1.4)
+    rays, distance = canvas.rays, log_uniform(rng, *distances)
     centre = distance * np.array([rng.normal(0, 0.08), rng.uniform(0, 0.15), 1])
     depth = (centre @ up / np.minimum(rays @ up, -0.02)).astype(np.float32)
     u, _, v = np.moveaxis(
@@ -100,7 +104,12 @@ def stage_table(
     canvas.rgb[:] = cv2.blendLinear(colour, canvas.rgb, weight, 1 - weight)
     canvas.depth[:] = np.maximum(canvas.depth * rng.uniform(0.6, 1.5), np.minimum(depth, 3) * 1.15)
     canvas.cover(mask, depth)
-    return up, edge < 0.9
+    return up, mask
+
+
+def inner_part(surface: np.ndarray) -> np.ndarray:
+    """The part of a surface's mask where things can stand clear of its edge."""
+    return np.asarray(cv2.erode(surface.astype(np.uint8), np.ones((9, 9), np.uint8)) > 0)
 
 
 def lay_table(

@@ -1,6 +1,8 @@
 """Random materials and poses, and drawing a vessel with its shadow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -10,6 +12,21 @@ from ctx_perception.simulation.noise import log_uniform
 from ctx_perception.simulation.shapes import Shape
 from ctx_perception.simulation.tracer import Material, Pose, Surroundings, render
 from ctx_perception.simulation.vectors import level_axes, vector
+
+
+class Body(Protocol):
+    """Whatever casts a shadow."""
+
+    @property
+    def pose(self) -> Pose:
+        """Where it is."""
+
+    @property
+    def glass(self) -> bool:
+        """Whether light passes through it."""
+
+    def outline(self) -> np.ndarray:
+        """(N, 3) points whose hull holds it, in the optical frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +152,8 @@ def resting_pose(
     )
 
 
-def _hull(canvas: Canvas, points: np.ndarray) -> np.ndarray:
+def hull(canvas: Canvas, points: np.ndarray) -> np.ndarray:
+    """A uint8 mask, 255 within the convex hull of (N, 3) points."""
     mask = np.zeros(canvas.depth.shape, np.uint8)
     if (points[:, 2] > 0.05).all():
         pixels = canvas.camera.project(points).round().astype(np.int32)
@@ -143,7 +161,7 @@ def _hull(canvas: Canvas, points: np.ndarray) -> np.ndarray:
     return mask
 
 
-def cast_shadows(canvas: Canvas, vessels: list[Vessel], lighting: Lighting) -> None:
+def cast_shadows(canvas: Canvas, vessels: Sequence[Body], lighting: Lighting) -> None:
     """Darken the surfaces that the vessels rest on."""
     shade = np.zeros(canvas.depth.shape, np.float32)
     for vessel in vessels:
@@ -151,8 +169,8 @@ def cast_shadows(canvas: Canvas, vessels: list[Vessel], lighting: Lighting) -> N
         points = points.mean(0) + 0.85 * (points - points.mean(0))
         heights = (points @ up - vessel.pose.ground)[:, None]
         lamp = lighting.lamps[0, :3]
-        shadow = _hull(canvas, points - heights * lamp / max(lamp @ up, 0.5)) * lighting.shadow
-        shadow += _hull(canvas, points - 2 * heights * up) * lighting.sheen
+        shadow = hull(canvas, points - heights * lamp / max(lamp @ up, 0.5)) * lighting.shadow
+        shadow += hull(canvas, points - 2 * heights * up) * lighting.sheen
         shade += shadow * ((0.3 if vessel.glass else 1) / 255)
     if vessels:
         level = np.abs(canvas.depth * (canvas.rays @ up) - vessel.pose.ground) < 0.04 * canvas.depth
@@ -163,7 +181,7 @@ def cast_shadows(canvas: Canvas, vessels: list[Vessel], lighting: Lighting) -> N
 def draw_vessel(canvas: Canvas, vessel: Vessel, lighting: Lighting) -> np.ndarray:
     """Draw a vessel over what is farther away, and return the mask of its pixels."""
     camera, drawn = canvas.camera, np.zeros(canvas.depth.shape, bool)
-    region = cv2.dilate(_hull(canvas, vessel.outline()), np.ones((5, 5), np.uint8))
+    region = cv2.dilate(hull(canvas, vessel.outline()), np.ones((5, 5), np.uint8))
     x, y, width, height = cv2.boundingRect(region)
     if not width:
         return drawn
@@ -183,16 +201,14 @@ def draw_vessel(canvas: Canvas, vessel: Vessel, lighting: Lighting) -> np.ndarra
     traced = render(
         vessel.shape, vessel.material, vessel.pose, around, canvas.depth, (x, y), region, rays
     )
-    # Only the change is blurred, since what shows through the glass is as soft as the lens left it.
-    photo = canvas.rgb[window]
-    change = cv2.GaussianBlur(traced[..., :3] - photo * traced[..., 3:4], (5, 5), lighting.blur)
-    photo[:] = np.clip(photo + change + 0.5, 0, 255)
+    canvas.blend(window, traced, lighting.blur, glass=vessel.glass)
     mask = traced[..., 3] + 0.1 * (np.indices((height, width)).sum(0) % 2) > 0.55
     drawn[window], depth = mask, traced[..., 4]
     if not vessel.glass:
         canvas.cover(mask, depth, window)
         return drawn
-    elevation = depth * (canvas.rays[window] @ vessel.pose.up) - vessel.pose.ground
+    up = vessel.pose.up
+    elevation = depth * (camera.rays[window] @ up[:2] + up[2]) - vessel.pose.ground
     canvas.ids[drawn] = canvas.ids.max() + 1
     canvas.front[drawn], canvas.opacity[drawn] = depth[mask], traced[mask, 5]
     canvas.elevation[drawn] = np.maximum(elevation[mask], 0)

@@ -1,0 +1,54 @@
+"""Measurements of an image of segment ids."""
+
+import numpy as np
+
+from ctx_perception.compiled import kernel
+
+
+@kernel
+def extents(ids: np.ndarray, count: int) -> np.ndarray:
+    """(count, 5) float32: left, top, right and bottom edges and the area of each id."""
+    out = np.zeros((count, 5), np.float32)
+    out[:, :2] = 1e6
+    for y in range(ids.shape[0]):
+        start = 0
+        for x in range(1, ids.shape[1] + 1):
+            if x == ids.shape[1] or ids[y, x] != ids[y, start]:
+                row = out[ids[y, start]]
+                row[0], row[1] = min(row[0], start), min(row[1], y)
+                row[2], row[3] = max(row[2], x), y + 1
+                row[4] += x - start
+                start = x
+    return out
+
+
+@kernel
+def hidden_outline(ids: np.ndarray, depth: np.ndarray, count: int) -> np.ndarray:
+    """The share of each segment's outline beyond which something is nearer."""
+    outline, hidden = np.ones(count), np.zeros(count)
+    for y in range(7, ids.shape[0] - 7):
+        for x in range(7, ids.shape[1] - 7):
+            for dy, dx in ((0, 1), (0, -1), (1, 0), (-1, 0)):
+                if ids[y + dy, x + dx] != ids[y, x]:
+                    outline[ids[y, x]] += 1
+                    inner, outer = depth[y - 4 * dy, x - 4 * dx], depth[y + 6 * dy, x + 6 * dx]
+                    hidden[ids[y, x]] += outer < 0.93 * inner
+    return hidden / outline
+
+
+@kernel
+def owners(ids: np.ndarray, priority: np.ndarray, stride: int) -> np.ndarray:
+    """The segment with the most pixels, times its priority, in each square cell."""
+    best = np.zeros((ids.shape[0] // stride, ids.shape[1] // stride), np.int64)
+    tally = np.zeros(len(priority))
+    for row in range(best.shape[0]):
+        for column in range(best.shape[1]):
+            cell = ids[row * stride : (row + 1) * stride, column * stride : (column + 1) * stride]
+            for number in cell.flat:
+                tally[number] += priority[number]
+            most = 0.0
+            for number in cell.flat:
+                if tally[number] > most:
+                    best[row, column], most = number, tally[number]
+                tally[number] = 0
+    return best
