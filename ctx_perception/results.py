@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
 
 from ctx_perception.frame import Frame
 from ctx_perception.geometry.boxes import Box3D
+
+STRUCTURES = ('floor', 'structure', 'furniture', 'prop')
 
 
 class Box(NamedTuple):
@@ -19,6 +21,25 @@ class Box(NamedTuple):
     y: float
     width: float
     height: float
+
+    @classmethod
+    def between(cls, edges: np.ndarray) -> 'Box':
+        """From left, top, right and bottom."""
+        left, top, right, bottom = edges.tolist()
+        return cls(left, top, right - left, bottom - top)
+
+    @property
+    def edges(self) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom."""
+        return self.x, self.y, self.x + self.width, self.y + self.height
+
+
+class Proposal(NamedTuple):
+    """Another detector's box around the visible part of an object."""
+
+    label: str
+    score: float
+    box: Box
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +75,10 @@ class Detection:
         visible_fraction: the share of the object that shows, 0 to 1.
         box_3d: around the measured part, or None where there is too little depth.
         track: the same number in each frame of a video; None in a still.
+        cut_by_frame: it reaches the edge of the image.
+        hidden_by: the positions, in the same list, of the detections that hide part of it.
+        supported_by: the scene's region that it rests on; 0 for the ground or something hidden,
+            and None without a scene.
     """
 
     label: str
@@ -64,6 +89,9 @@ class Detection:
     visible_fraction: float
     box_3d: Box3D | None = None
     track: int | None = None
+    cut_by_frame: bool = False
+    hidden_by: tuple[int, ...] = ()
+    supported_by: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +99,8 @@ class GlassInstance:
     """One piece of glass, with any cap, label or base.
 
     `elevation` is a coarse float32 grid over the mask's window: the height of the glass above
-    what it stands on, divided by its depth. It is NaN with classic evidence.
+    what it stands on, divided by its depth. It is NaN with classic evidence. `supported_by` is as
+    in `Detection`.
     """
 
     id: int
@@ -79,6 +108,7 @@ class GlassInstance:
     score: float
     mask: Mask
     elevation: np.ndarray
+    supported_by: int | None = None
 
 
 def paint_masks(instances: list[GlassInstance], size: tuple[int, int]) -> np.ndarray:
@@ -142,6 +172,84 @@ class Inpainted:
     objects: list[GlassObject]
 
 
+class Plane(NamedTuple):
+    """One connected piece of a flat surface, in the optical frame.
+
+    Attributes:
+        normal: a unit vector that faces the camera.
+        distance: metres from the camera, so that `normal @ point + distance` is 0.
+        outline: (N, 3) corners of what is seen of it, in metres. Things may stand within them.
+        area: square metres that are seen.
+        height: metres from the floor to its middle, or from the lowest thing in view.
+        level: it faces up and has room to put something down.
+        region: the id of the region that holds most of it.
+    """
+
+    normal: np.ndarray
+    distance: float
+    outline: np.ndarray
+    area: float
+    height: float
+    level: bool
+    region: int
+
+
+class Region(NamedTuple):
+    """An object or a surface.
+
+    Attributes:
+        id: from 1, within its frame.
+        structure: floor, structure, furniture or prop.
+        supported_by: another region's id, or 0 for the ground or something hidden.
+        support_type: below or behind; none for the floor.
+        centre: the mean of its points in the optical frame, or None without depth.
+        contact: about where its supporter holds it, or None if that is not known.
+    """
+
+    id: int
+    structure: str
+    supported_by: int
+    support_type: str
+    centre: np.ndarray | None
+    contact: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The room's frame, its planes and regions, and what supports what.
+
+    Attributes:
+        axes: 3x3, whose rows are the room's two level directions and up, in the optical frame.
+        camera_height: metres above the floor, or None if the floor is not seen.
+        planes: largest first.
+        regions: in order of their ids.
+        ids: (height, width) uint16, each pixel's region.
+        stamp: of its frame.
+    """
+
+    axes: np.ndarray
+    camera_height: float | None
+    planes: list[Plane]
+    regions: list[Region]
+    ids: np.ndarray
+    stamp: int | None = None
+
+    @cached_property
+    def areas(self) -> np.ndarray:
+        """About how many pixels each id has, from id 0."""
+        return 16 * np.bincount(self.ids[::4, ::4].ravel(), minlength=len(self.regions) + 1)
+
+    @property
+    def up(self) -> np.ndarray:
+        """The unit vector against gravity."""
+        return self.axes[2]
+
+    def resting_on(self, region: int, *, directly: bool = False) -> list[Region]:
+        """What would fall if the region with this id were taken away; or only what touches it."""
+        first = [r for r in self.regions if region and r.supported_by == region]
+        return first if directly else first + [r for f in first for r in self.resting_on(f.id)]
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """A frame and its products. Those that were not asked for are None."""
@@ -150,3 +258,8 @@ class Result:
     detections: list[Detection] | None = None
     glass: Glass | None = None
     inpainted: Inpainted | None = None
+    scene: Scene | None = None
+
+    def product(self, name: str) -> Any:
+        """The part that a name in `--only` stands for."""
+        return getattr(self, 'inpainted' if name == 'depth' else name)

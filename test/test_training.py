@@ -1,13 +1,10 @@
 """Runs where the `train` extra is installed."""
 
-import json
-
 import numpy as np
 import pytest
-from helpers import cli
+from helpers import cli, write_coco
 
-from ctx_perception.io import rle
-from ctx_perception.io.folders import write_frame
+from ctx_perception.glass.scoring import iou
 from ctx_perception.io.pictures import write_picture
 from ctx_perception.pipeline import Pipeline, Settings
 
@@ -32,17 +29,8 @@ def test_the_fast_depthwise_gradient_equals_pytorchs(size, stride):
 
 def test_both_networks_train_from_a_folder_and_load(shots, tmp_path):
     shot = shots[0]
-    write_frame(tmp_path, shot.frame)
+    write_coco(tmp_path, [shot], lambda shot: shot.chairs, 'seat')
     write_picture(tmp_path / 'glass' / '000000.png', (shot.truth.ids > 0) * np.uint8(255))
-    coco = {
-        'categories': [{'id': 1, 'name': 'seat'}],
-        'images': [{'id': 1, 'file_name': '000000.jpg'}],
-        'annotations': [
-            {'image_id': 1, 'category_id': 1, 'segmentation': rle.encode(c, (0, 0), (640, 480))}
-            for c in shot.chairs
-        ],
-    }
-    (tmp_path / 'annotations.json').write_text(json.dumps(coco))
     for kind in ('glass', 'detector'):
         outcome = cli('train', kind, tmp_path, '--out', tmp_path / f'{kind}.onnx', '--steps', 12)
         assert outcome.returncode == 0, outcome.stderr
@@ -53,3 +41,16 @@ def test_both_networks_train_from_a_folder_and_load(shots, tmp_path):
     result = Pipeline(Settings().updated(models | {'detection.min_score': 0}))(shot.frame)
     assert {detection.label for detection in result.detections} <= {'seat'}
     assert np.isfinite(result.glass.probability).all()
+
+
+def test_real_detr_finds_the_chairs_and_we_add_their_masks(shots, tmp_path):
+    pytest.importorskip('transformers')
+    outcome = cli('export-detr', '--out', tmp_path / 'detr')
+    assert outcome.returncode == 0, outcome.stderr
+    settings = Settings().updated({'detection.model': str(tmp_path / 'detr')})
+    found = Pipeline(settings, ['detections'])(shots[1].frame).detections
+    chairs = [d for d in found if d.label == 'chair']
+    for truth in shots[1].chairs:
+        chair = max(chairs, key=lambda d: iou(d.mask.full((640, 480)), truth))
+        assert iou(chair.mask.full((640, 480)), truth) > 0.5
+        assert chair.box_3d and chair.track

@@ -2,67 +2,83 @@
 
 import numpy as np
 
-from ctx_perception.detection import features
+from ctx_perception.detection.classic.model import ClassicModel
+from ctx_perception.detection.classic.search import ClassicVoter
+from ctx_perception.detection.foreign import ForeignDetector
 from ctx_perception.detection.furniture import down_to_the_floor
-from ctx_perception.detection.votes import Peaks, find_peaks
-from ctx_perception.frame import Frame, resize_colour, resize_nearest
+from ctx_perception.detection.learned import LearnedVoter
+from ctx_perception.detection.masks import mask_of
+from ctx_perception.detection.occlusion import occluders
+from ctx_perception.detection.view import View
+from ctx_perception.detection.votes import Found
+from ctx_perception.errors import InputError
+from ctx_perception.frame import Frame, resize_nearest
 from ctx_perception.geometry.boxes import fit_box, without_strays
-from ctx_perception.geometry.grids import enlarge, window_around
-from ctx_perception.geometry.surface import Surface
-from ctx_perception.network import Network, input_size
-from ctx_perception.results import Box, Detection, Mask
+from ctx_perception.io.archives import is_archive
+from ctx_perception.network import Network, Runtime, is_ours, model_file
+from ctx_perception.results import Box, Detection, Proposal
 from ctx_perception.settings import DetectionSettings
 
-_VISIBLE = 0.35  # of a peak's strongest cell
+_EDGE = 0.02  # of the image's size; a box that comes this near its edge is cut by it
 
 
 class Detector:
-    """Learned votes, accumulated into objects and traced back to visibility masks."""
+    """Votes, or another detector's boxes, made into objects with masks and boxes in space."""
 
-    def __init__(self, settings: DetectionSettings, threads: int) -> None:
+    def __init__(self, settings: DetectionSettings, runtime: Runtime) -> None:
         self._settings = settings
-        self._network = Network('detector', settings.model, threads)
-        self.classes: list[str] = self._network.metadata['classes']
+        self._foreign: ForeignDetector | None = None
+        self._voter: LearnedVoter | ClassicVoter
+        file = model_file('detector', settings.model)
+        if is_archive(file):
+            self._voter = ClassicVoter(ClassicModel.load(file))
+            if self._voter.needs_depth and not settings.use_depth:
+                raise InputError(f'{file} needs depth; train one with --colour-only')
+            return
+        session = runtime.open(file)
+        if not is_ours(session):
+            self._foreign, file = ForeignDetector(session, file), model_file('detector', '')
+            session = runtime.open(file)
+        self._voter = LearnedVoter(Network('detector', file, session))
 
-    def __call__(self, frame: Frame) -> list[Detection]:
-        """The objects in `frame`, best first."""
-        size = input_size(frame.camera.size, features.INPUT_PIXELS)
-        surface = features.surface_for(frame, size)
-        geometry = features.geometry_input(surface, frame.camera.resized(*size).fx)
-        output = self._network(resize_colour(frame.rgb, size), geometry)
-        peaks = find_peaks(output, self._settings.min_score)
-        scale = np.tile(np.divide(frame.camera.size, size), 2)
-        peaks = peaks._replace(visible=peaks.visible * scale, whole=peaks.whole * scale)
-        return [self._describe(peaks, i, frame, surface) for i in range(len(peaks.labels))]
+    def __call__(self, frame: Frame, boxes: list[Proposal] | None = None) -> list[Detection]:
+        """The objects in `frame`, best first. `boxes` take the place of the detector's own."""
+        view = View(frame, self._voter.pixels, use_depth=self._settings.use_depth)
+        found = self._find(view, boxes)
+        hidden_by = occluders(found, view.cell_depth)
+        return [self._describe(*pair, view) for pair in zip(found, hidden_by, strict=True)]
 
-    def _describe(self, peaks: Peaks, index: int, frame: Frame, surface: Surface) -> Detection:
-        visibility, window = (
-            peaks.visibility[index],
-            window_around(peaks.visible[index], frame.camera.size),
-        )
-        pixels = enlarge(visibility, frame.camera.size, window) > _VISIBLE
-        points = _points(visibility, surface)
+    def _find(self, view: View, boxes: list[Proposal] | None) -> list[Found]:
+        least = self._settings.min_score
+        if boxes is None and self._foreign:
+            boxes = self._foreign(view.frame.rgb, least)
+        if boxes is None:
+            return self._voter(view, least)
+        if isinstance(self._voter, ClassicVoter):
+            raise InputError("another detector's boxes need a network as detection.model")
+        usable = [b for b in boxes if b.score >= least and np.isfinite(b.box).all()]
+        return self._voter.complete(view, sorted(usable, key=lambda b: -b.score)[:100])
+
+    def _describe(self, found: Found, hidden_by: tuple[int, ...], view: View) -> Detection:
+        points, inside = _points(found.visibility, view), found.visible / np.tile(view.size, 2)
         detection = Detection(
-            label=self.classes[peaks.labels[index]],
-            score=float(peaks.scores[index]),
-            box=_box(peaks.whole[index]),
-            visible_box=_box(peaks.visible[index]),
-            mask=Mask(window[1].start, window[0].start, pixels),
-            visible_fraction=float(peaks.fractions[index]),
-            box_3d=fit_box(points, surface.up),
+            label=found.label,
+            score=found.score,
+            box=Box.between(found.whole * view.scale),
+            visible_box=Box.between(found.visible * view.scale),
+            mask=mask_of(found, view, grabcut=self._settings.grabcut),
+            visible_fraction=float(found.fraction),
+            box_3d=fit_box(points, view.surface.up),
+            cut_by_frame=bool(inside.min() < _EDGE or inside.max() > 1 - _EDGE),
+            hidden_by=hidden_by,
         )
-        return (
-            down_to_the_floor(detection, points, surface, frame) if detection.box_3d else detection
-        )
+        if not detection.box_3d:
+            return detection
+        return down_to_the_floor(detection, points, view.surface, view.frame)
 
 
-def _box(edges: np.ndarray) -> Box:
-    left, top, right, bottom = edges.tolist()
-    return Box(left, top, right - left, bottom - top)
-
-
-def _points(visibility: np.ndarray, surface: Surface) -> np.ndarray:
-    rows, columns, _ = surface.points.shape
+def _points(visibility: np.ndarray, view: View) -> np.ndarray:
+    rows, columns, _ = view.surface.points.shape
     inside = np.flatnonzero(resize_nearest(visibility, (columns, rows)) > 0.6)
-    points = surface.points.reshape(-1, 3)[inside[:: len(inside) // 400 + 1]]
+    points = view.surface.points.reshape(-1, 3)[inside[:: len(inside) // 400 + 1]]
     return without_strays(points)

@@ -1,57 +1,19 @@
-"""What the voting network is given and what it returns, for training and inference alike."""
+"""What the voting network returns, for training and inference alike."""
 
-import numpy as np
+from ctx_perception.geometry.channels import CELL
 
-from ctx_perception.compiled import kernel
-from ctx_perception.frame import Frame
-from ctx_perception.geometry.surface import Surface
+VOTE_STRIDE = CELL
 
-INPUT_PIXELS = 512 * 384
-GEOMETRY_STRIDE = 4
-VOTE_STRIDE = 8
-
-# Channels of the geometry input.
-MEASURED, PIXEL_SIZE, HAS_NORMAL, UPWARD, SIDEWAYS, FACING, HEIGHT, DROP = range(8)
-GEOMETRY_CHANNELS = 8
-
-# Channels of a vote, after one probability per class. Sides are left, top, right, bottom.
-VISIBLE_SIDES = slice(0, 4)  # input pixels from the cell's centre to the visible box
+# Channels of a cell's vote for its own object. Sides are left, top, right, bottom.
+VISIBLE_SIDES = slice(0, 4)  # from the cell's centre to the visible box: log of `SIDE_UNIT`s
 HIDDEN_SIDES = slice(4, 8)  # how far the whole box reaches past it, in its widths and heights
-QUALITY = 8  # the expected IoU of the voted visible box
-VISIBLE_FRACTION = 9
-VOTE_CHANNELS = 10
+QUALITY = 8  # the logit of the expected IoU of the voted visible box
+VISIBLE_FRACTION = 9  # a logit
+OWN_CHANNELS = 10
+SIDE_UNIT = 40.0  # input pixels
 
-
-def surface_for(frame: Frame, size: tuple[int, int]) -> Surface:
-    """The frame's geometry on the grid that goes with a colour input of `size`."""
-    return Surface.of(frame, (size[0] // GEOMETRY_STRIDE, size[1] // GEOMETRY_STRIDE))
-
-
-def geometry_input(surface: Surface, focal: float) -> np.ndarray:
-    """(8, rows, columns) float32, all 0 where depth is missing. `focal` is the colour input's."""
-    return _channels(surface.points, surface.normals, surface.up, surface.floor, focal)
-
-
-@kernel
-def _channels(
-    points: np.ndarray, normals: np.ndarray, up: np.ndarray, floor: float, focal: float
-) -> np.ndarray:
-    rows, columns, _ = points.shape
-    out = np.zeros((GEOMETRY_CHANNELS, rows, columns), np.float32)
-    for y in range(rows):
-        for x in range(columns):
-            px, py, pz = points[y, x, 0], points[y, x, 1], points[y, x, 2]
-            if np.isnan(pz):
-                continue
-            height = px * up[0] + py * up[1] + pz * up[2]
-            out[MEASURED, y, x] = 1
-            out[PIXEL_SIZE, y, x] = 2 * np.log(pz / focal / 0.006)
-            out[HEIGHT, y, x] = min(height - floor, 3.0) - 1
-            out[DROP, y, x] = max(-3.0, min(height, 3.0))
-            nx, ny, nz = normals[y, x, 0], normals[y, x, 1], normals[y, x, 2]
-            if not np.isnan(nx):
-                out[HAS_NORMAL, y, x] = 1
-                out[UPWARD, y, x] = 2 * (nx * up[0] + ny * up[1] + nz * up[2])
-                out[SIDEWAYS, y, x] = 2 * nx
-                out[FACING, y, x] = -2 * nz - 1
-    return out
+# Channels of its vote for an object that it is context to; one logit per class follows.
+CONTEXT_BOX = slice(0, 4)  # the way to the whole box's centre in its sizes, and log of its size
+CONTEXT_LAYERS = slice(4, 7)  # logits of occluder, near and far
+CONTEXT_CHANNELS = 7
+CONTEXT_REACH = 0.25  # of the object's size, on each side

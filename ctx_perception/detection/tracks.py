@@ -19,7 +19,7 @@ class _Track:
 
 
 def _edges(box: Box) -> np.ndarray:
-    return np.array([box.x, box.y, box.x + box.width, box.y + box.height], np.float64)
+    return np.array(box.edges, np.float64)
 
 
 class Tracker:

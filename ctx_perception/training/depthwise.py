@@ -46,14 +46,16 @@ def _channels_last(tensor: Tensor) -> np.ndarray:
 
 class _Depthwise(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, images: Tensor, weight: Tensor, stride: int) -> Tensor:
+    def forward(
+        context: Any, images: Tensor, weight: Tensor, bias: Tensor | None, stride: int
+    ) -> Tensor:
         context.save_for_backward(images, weight)
-        context.stride = stride
+        context.stride, context.biased = stride, bias is not None
         padding, groups = weight.shape[-1] // 2, weight.shape[0]
-        return nn.functional.conv2d(images, weight, None, stride, padding, 1, groups)
+        return nn.functional.conv2d(images, weight, bias, stride, padding, 1, groups)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
         images, weight = context.saved_tensors
         taps = _channels_last(weight[:, 0])
         of_taps = np.zeros_like(taps)
@@ -63,15 +65,21 @@ class _Depthwise(torch.autograd.Function):
             of_image = np.zeros_like(image)
             _backward(image, taps, _channels_last(upstream), context.stride, of_image, of_taps)
             of_images[index] = torch.from_numpy(of_image).permute(2, 0, 1)
-        return of_images, torch.from_numpy(of_taps).permute(2, 0, 1)[:, None], None
+        of_bias = gradients[0].sum((0, 2, 3), dtype=torch.float32) if context.biased else None
+        return of_images, torch.from_numpy(of_taps).permute(2, 0, 1)[:, None], of_bias, None
 
 
 class _FastDepthwise(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
-        if not self.training:
-            return super().forward(input)
-        output: Tensor = _Depthwise.apply(input, self.weight, self.stride[0])
-        return output
+        return convolve(self, input, self.weight, None)
+
+
+def convolve(layer: nn.Conv2d, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Run `layer` with the given parameters."""
+    if not (layer.training and isinstance(layer, _FastDepthwise)):
+        return layer._conv_forward(images, weight, bias)
+    output: Tensor = _Depthwise.apply(images, weight, bias, layer.stride[0])
+    return output
 
 
 def accelerate(network: nn.Module) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ctx_perception.training.depthwise import accelerate
 
 BACKBONE = 'mobilenetv4_conv_small.e2400_r224_in1k'
+GREY, SPREAD = 114, 57.6  # the mean and deviation of the pixels that it was pretrained on
 _BACKBONE_WIDTHS = (32, 64, 96, 128)  # at strides 4, 8, 16 and 32
 
 
@@ -49,7 +50,7 @@ class Fusion(nn.Module):
     """MobileNetV4 on colour, a thin branch on geometry, and a top-down decoder.
 
     `stem` brings the geometry input to 16 channels at stride 4. `stages` holds the decoder's
-    width and blocks at strides 32, 16, 8 and, if wanted, 4; the last one's features are returned.
+    width and blocks at strides 32, 16, 8 and, if wanted, 4; each one's features are returned.
     With `whole_view`, every cell also sees the mean of the picture's features.
     """
 
@@ -58,11 +59,10 @@ class Fusion(nn.Module):
         stem: nn.Module,
         stages: list[tuple[int, nn.Module]],
         *,
-        pretrained: bool,
         whole_view: bool,
     ) -> None:
         super().__init__()
-        source = timm.create_model(BACKBONE, pretrained=pretrained, drop_path_rate=0.05)
+        source = timm.create_model(BACKBONE, pretrained=True, drop_path_rate=0.05)
         blocks = list(source.get_submodule('blocks').children())
         first = nn.Sequential(*map(source.get_submodule, ('conv_stem', 'bn1')), blocks[0])
         self.backbone = nn.ModuleList([first, *blocks[1:4]])
@@ -89,9 +89,9 @@ class Fusion(nn.Module):
         self.context = nn.Conv2d(widths[0], widths[0], 1) if whole_view else None
         accelerate(self)
 
-    def forward(self, rgb: Tensor, geometry: Tensor) -> Tensor:
+    def forward(self, rgb: Tensor, geometry: Tensor) -> list[Tensor]:
         """Take (batch, height, width, 3) uint8 colour and (batch, channels, ...) geometry."""
-        features = (rgb.permute(0, 3, 1, 2).to(torch.float32) - 114) * (1 / 57.6)
+        features = (rgb.permute(0, 3, 1, 2).to(torch.float32) - GREY) * (1 / SPREAD)
         levels = []
         for index, stage in enumerate(self.backbone):
             features = stage(features)
@@ -102,8 +102,8 @@ class Fusion(nn.Module):
         features = self.laterals[0](levels.pop())
         if self.context:
             features = features + self.context(nn.functional.adaptive_avg_pool2d(features, 1))
-        decoded: Tensor = self.stages[0](features)
+        decoded = [self.stages[0](features)]
         for index, descent in enumerate(self.descents, 1):
-            finer = nn.functional.interpolate(descent(decoded), scale_factor=2.0)
-            decoded = self.stages[index](finer + self.laterals[index](levels.pop()))
+            finer = nn.functional.interpolate(descent(decoded[-1]), scale_factor=2.0)
+            decoded.append(self.stages[index](finer + self.laterals[index](levels.pop())))
         return decoded

@@ -22,7 +22,7 @@ class GlassTask(Task):
 
     backbone_rate = 3e-4
 
-    def __init__(self, folders: Sequence[Path], *, pretrained: bool = True) -> None:
+    def __init__(self, folders: Sequence[Path]) -> None:
         super().__init__()
         self._samples = GlassSamples(folders)
         self.metadata = {'kind': 'glass'}
@@ -33,7 +33,7 @@ class GlassTask(Task):
             (_WIDTH, nn.Sequential(Mixer(_WIDTH, 3, 1), nn.ReLU())),
         ]
         stem = convolution(features.GEOMETRY_CHANNELS, 16, 3)
-        self.fusion = Fusion(stem, stages, pretrained=pretrained, whole_view=False)
+        self.fusion = Fusion(stem, stages, whole_view=False)
         self.head = nn.Conv2d(_WIDTH, features.OUTPUT_CHANNELS, 1)
         with torch.no_grad():
             self.head.weight *= 0.3
@@ -42,15 +42,16 @@ class GlassTask(Task):
         units[:, features.ELEVATION] = _ELEVATION_UNIT
         self.units = nn.Buffer(units, persistent=False)
 
-    def forward(self, rgb: Tensor, geometry: Tensor) -> Tensor:
-        output: Tensor = self.head(self.fusion(rgb, geometry)).float() * self.units
-        return output
+    def forward(self, rgb: Tensor, geometry: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the features behind it, which `adapt` boosts on."""
+        decoded = self.fusion(rgb, geometry)[-1]
+        return self.head(decoded).float() * self.units, decoded
 
-    def sample(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return self._samples(rng)
+    def samples(self, rng: np.random.Generator, count: int) -> list[dict[str, np.ndarray]]:
+        return [self._samples(rng) for _ in range(count)]
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        output = self(batch['rgb'], batch['geometry'])
+        output, _ = self(batch['rgb'], batch['geometry'])
         logits, truth = pixel_shuffle(output[:, features.GLASS], 2)[:, 0], batch['glass']
         scored = batch['scored'].float()
         found = logits.sigmoid() * scored

@@ -1,22 +1,20 @@
-"""The training loop, with checkpoints, and the export to a model file."""
+"""The training loop, with checkpoints."""
 
-import json
 import logging
 import math
-import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from ctx_perception.io.files import replacing
-from ctx_perception.network import FORMAT_VERSION, METADATA_KEY
+from ctx_perception.training.folding import fold_normalisation
 
 _CHECKPOINT_STEPS = 250
 _WARM_UP_STEPS = 100
@@ -28,14 +26,20 @@ class Task(nn.Module, ABC):
 
     metadata: dict[str, Any]
     backbone_rate: float
+    quantised = False  # whether its accuracy survives 8 bits
+    fix_statistics_after = 1.0  # the share of the steps in which batch normalisation adapts
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """One random example: `rgb`, `geometry` and the targets."""
+    def samples(self, rng: np.random.Generator, count: int) -> list[dict[str, np.ndarray]]:
+        """A batch's worth of random examples: `rgb`, `geometry` and the targets."""
 
     @abstractmethod
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """The named terms of the loss."""
+
+    def finish(self, file: Path) -> dict[str, Any]:
+        """Further metadata, fitted to what the exported `file` gives."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Schedule:
 
 
 def train(task: Task, schedule: Schedule, out: Path) -> None:
-    """Fit `task` and write it to `out`. A run that was stopped goes on from its checkpoint."""
+    """Fit `task`. A run that was stopped goes on from its checkpoint, named after `out`."""
     torch.set_num_threads(schedule.threads)
     task.to(memory_format=torch.channels_last)
     optimiser = _optimiser(task)
@@ -62,13 +66,20 @@ def train(task: Task, schedule: Schedule, out: Path) -> None:
         optimiser.load_state_dict(state['optimiser'])
         done = state['step']
     elif schedule.start:
-        task.load_state_dict(torch.load(schedule.start, weights_only=True)['weights'])
+        earlier, own = torch.load(schedule.start, weights_only=True)['weights'], task.state_dict()
+        fitting = {k: v for k, v in earlier.items() if k in own and v.shape == own[k].shape}
+        task.load_state_dict(fitting, strict=False)  # other classes get new last layers
     totals: dict[str, float] = {}
+    adapting = int(task.fix_statistics_after * schedule.steps)
     steps = range(done + 1, schedule.steps + 1)
     for step in tqdm(steps, initial=done, total=schedule.steps, disable=None):
-        rng = np.random.default_rng([schedule.seed, step])
+        rng, fixed = np.random.default_rng([schedule.seed, step]), step > adapting
+        if step == adapting + 1:
+            _take_statistics(task, (_batch(task, rng, schedule.batch) for _ in range(40)))
+        if fixed:
+            fold_normalisation(task, rounded=task.quantised and step > 0.85 * schedule.steps)
         for group in optimiser.param_groups:
-            group['lr'] = group['peak'] * _rate(step, schedule.steps)
+            group['lr'] = group['peak'] * _rate(step, schedule.steps) / (1 + fixed)
         for name, loss in _step(task, optimiser, _batch(task, rng, schedule.batch)).items():
             totals[name] = totals.get(name, 0) + loss / _CHECKPOINT_STEPS
         if step % _CHECKPOINT_STEPS == 0 or step == schedule.steps:
@@ -77,7 +88,16 @@ def train(task: Task, schedule: Schedule, out: Path) -> None:
             state = {'weights': task.state_dict(), 'optimiser': optimiser.state_dict()}
             with replacing(checkpoint) as partial:
                 torch.save(state | {'step': step}, partial)
-    export(task, out)
+
+
+def _take_statistics(task: Task, batches: Iterable[dict[str, Tensor]]) -> None:
+    for layer in task.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.reset_running_stats()
+            layer.momentum = None
+    with torch.no_grad(), torch.autocast('cpu', torch.bfloat16):
+        for batch in batches:
+            task.losses(batch)
 
 
 def _rate(step: int, steps: int) -> float:
@@ -95,7 +115,7 @@ def _optimiser(task: Task) -> torch.optim.Optimizer:
 
 
 def _batch(task: Task, rng: np.random.Generator, size: int) -> dict[str, Tensor]:
-    samples = [task.sample(rng) for _ in range(size)]
+    samples = task.samples(rng, size)
     batch = {key: torch.from_numpy(np.stack([s[key] for s in samples])) for key in samples[0]}
     batch['geometry'] = batch['geometry'].contiguous(memory_format=torch.channels_last)
     return batch
@@ -111,24 +131,3 @@ def _step(
     nn.utils.clip_grad_norm_(task.parameters(), 5.0, error_if_nonfinite=True)
     optimiser.step()
     return {name: loss.item() for name, loss in losses.items()}
-
-
-def export(task: Task, out: Path) -> None:
-    """Write the network as ONNX, for any input size, with its metadata."""
-    example = _batch(task, np.random.default_rng(0), 1)
-    axes = {'rgb': {1: 'height', 2: 'width'}, 'geometry': {2: 'rows', 3: 'columns'}}
-    with replacing(out) as partial, warnings.catch_warnings():
-        warnings.simplefilter('ignore')
-        torch.onnx.export(
-            task.eval(),
-            (example['rgb'], example['geometry']),
-            partial,
-            input_names=list(axes),
-            dynamic_axes=axes,
-            opset_version=17,
-            dynamo=False,
-        )
-        model = onnx.load(partial, 'protobuf')
-        described = json.dumps(task.metadata | {'format': FORMAT_VERSION})
-        onnx.helper.set_model_props(model, {METADATA_KEY: described})
-        onnx.save(model, partial, 'protobuf')

@@ -1,0 +1,105 @@
+"""Whole boxes and visible fractions, with 30 to 60% of each object in nyu_test pasted over.
+
+Usage: python benchmarks/occlusion.py DATA DETR.onnx [MODEL]
+
+The truth is each object's box and area before pasting. An object that could not be covered so,
+or that something real already hides, is not scored.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from precision import FURNITURE, TABLETOP, average_precision, mean_over
+
+from ctx_perception.detection.foreign import ForeignDetector
+from ctx_perception.detection.votes import overlap
+from ctx_perception.geometry.segments import extents
+from ctx_perception.io.labelled import BACKGROUND, LabelledFolder, LabelledFrame
+from ctx_perception.network import Runtime
+from ctx_perception.pipeline import Box, Frame, Pipeline, Settings
+from ctx_perception.process import prepare_threads
+from ctx_perception.simulation.cutouts import Cutout
+
+LEAST, MOST = 0.3, 0.6
+
+
+def cutouts(labelled: LabelledFrame) -> Iterator[Cutout]:
+    """The frame's large, clear things that are of no detected class."""
+    frame, boxes = labelled.frame, extents(labelled.ids, len(labelled.segments)).astype(int)
+    for number, (left, top, right, bottom, area) in enumerate(boxes):
+        segment, window = labelled.segments[number], np.s_[top:bottom, left:right]
+        if segment.thing and segment.clear and segment.label == BACKGROUND and area > 2500:
+            yield Cutout.of(frame.rgb[window], frame.depth[window], labelled.ids[window] == number)
+
+
+def covered(
+    labelled: LabelledFrame, stock: list[Cutout], rng: np.random.Generator
+) -> tuple[Frame, np.ndarray]:
+    """The frame with occluders, and the share of each segment that they hide."""
+    frame, ids, count = labelled.frame, labelled.ids, len(labelled.segments)
+    boxes, hidden, shares = extents(ids, count), np.zeros(ids.shape, bool), np.zeros(count)
+    objects = [i for i, s in enumerate(labelled.segments) if s.label in FURNITURE + TABLETOP]
+    for number in objects:
+        low, size = boxes[number, :2], boxes[number, 2:4] - boxes[number, :2]
+        for _ in range(60 * bool(boxes[number, 4] and shares[number] < LEAST)):
+            cutout, rgb, trial = stock[rng.integers(len(stock))], frame.rgb.copy(), hidden.copy()
+            scale = np.sqrt(size.prod() / cutout.mask.size) * rng.uniform(0.6, 1.2)
+            window, mask, relief = cutout.paste(rgb, low + size * rng.random(2), scale)
+            trial[window] |= mask
+            now = np.bincount(ids[trial], minlength=count) / np.maximum(boxes[:, 4], 1)
+            if now[number] >= LEAST and now[objects].max() <= MOST:
+                depth = frame.depth.copy()
+                depth[window][mask] = 0.8 * np.nanmin(depth[window][mask]) * relief[mask]
+                frame, hidden, shares = replace(frame, rgb=rgb, depth=depth), trial, now
+                break
+    return frame, shares
+
+
+def main(data: Path, detr: Path, model: str = '') -> None:
+    """Print both detectors' AP, and our error in the visible fraction."""
+    folder, rng = LabelledFolder(data / 'nyu_test'), np.random.default_rng(0)
+    frames, classes = list(folder), folder.classes
+    stock = [cutout for labelled in frames for cutout in cutouts(labelled)]
+    settings = Settings().updated({'detection.min_score': 0, 'detection.model': model})
+    ours, theirs = Pipeline(settings, ['detections']), ForeignDetector(Runtime().open(detr), detr)
+    images, objects, errors, claims = [], [], [], {'ours': [], 'DETR': []}
+    for index, labelled in enumerate(frames):
+        frame, shares = covered(labelled, stock, rng)
+        found = ours(frame).detections
+        claims['ours'] += [(frame.name, d.label, d.score, d.box) for d in found]
+        claims['DETR'] += [(frame.name, *proposal) for proposal in theirs(frame.rgb, 0)]
+        images.append({'id': index, 'file_name': frame.name})
+        boxes = extents(labelled.ids, len(labelled.segments)).astype(float)
+        for segment, box, share in zip(labelled.segments, boxes, shares, strict=True):
+            if segment.label not in classes or not box[4]:
+                continue
+            scored = segment.clear and LEAST <= share <= MOST
+            objects.append(
+                {
+                    'id': len(objects) + 1,
+                    'image_id': index,
+                    'category_id': classes.index(segment.label),
+                    'bbox': list(Box.between(box[:4])),
+                    'area': box[4],
+                    'iscrowd': int(not scored),
+                }
+            )
+            fits = (d for d in found if d.label == segment.label)
+            best = next((d for d in fits if overlap(np.array(d.box.edges), box) > 0.5), None)
+            errors += [abs(best.visible_fraction + share - 1)] if best and scored else []
+    categories = [{'id': i, 'name': name} for i, name in enumerate(classes)]
+    truth = {'images': images, 'annotations': objects, 'categories': categories}
+    print(sum(not entry['iscrowd'] for entry in objects), 'objects')
+    for name, own in claims.items():
+        precisions, known = average_precision(truth, own), [c for c in classes if c != 'door']
+        groups = {'all that DETR knows': known, 'its furniture': known[:4], 'tabletop': TABLETOP}
+        print(name, {group: mean_over(precisions, names) for group, names in groups.items()})
+    print(f'mean error of the visible fraction: {np.mean(errors):.3f}, on {len(errors)} found')
+
+
+if __name__ == '__main__':
+    prepare_threads()
+    main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

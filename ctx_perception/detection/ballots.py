@@ -1,0 +1,200 @@
+"""The network's outputs as votes, the peaks among them, and the cells behind a box."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ctx_perception.compiled import kernel
+from ctx_perception.detection import features
+from ctx_perception.detection.features import SIDE_UNIT, VOTE_STRIDE
+from ctx_perception.detection.layers import LAYERS, OBJECT
+from ctx_perception.detection.votes import (
+    COLUMNS,
+    FRACTION,
+    LAYER,
+    VISIBLE,
+    WEIGHT,
+    WHOLE,
+    X,
+    Y,
+    accumulate,
+    alternate,
+    novelty,
+    overlap_with,
+)
+
+MAX_PEAKS = 100
+_LEAST_BELIEF = 0.04  # in a class, for a cell to vote for it
+_LEAST_CONTEXT = -2.5  # a logit
+_SAME_OBJECT = 0.25  # IoU at which a cell starts to count toward a box's mask
+
+
+class Ballots(NamedTuple):
+    """What each cell says, as (channels, rows, columns) float32.
+
+    Attributes:
+        beliefs: probabilities of the background, of each class, and of any other thing.
+        own: its vote for its own object. `features` names the channels.
+        around: its vote as context.
+    """
+
+    beliefs: np.ndarray
+    own: np.ndarray
+    around: np.ndarray
+
+    @classmethod
+    def of(cls, outputs: list[np.ndarray]) -> 'Ballots':
+        """From the network's three outputs, or from the single one of model format 1."""
+        logits, own, around = outputs if len(outputs) == 3 else _from_format_1(outputs[0])
+        beliefs = np.exp(logits - logits.max(0))
+        beliefs /= beliefs.sum(0)
+        own[features.VISIBLE_SIDES] = SIDE_UNIT * np.exp(own[features.VISIBLE_SIDES].clip(-4, 4))
+        own[features.QUALITY :] = 0.5 + 0.5 * np.tanh(own[features.QUALITY :] / 2)
+        return cls(beliefs, own, around)
+
+
+def _from_format_1(output: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    beliefs, own = np.split(output, [-features.OWN_CHANNELS])
+    everything = np.concatenate([1 - beliefs.sum(0, keepdims=True), beliefs, 0 * beliefs[:1]])
+    own[features.VISIBLE_SIDES] = np.log(own[features.VISIBLE_SIDES] / SIDE_UNIT)
+    own[features.QUALITY :] = 2 * np.arctanh((2 * own[features.QUALITY :] - 1) * 0.999999)
+    silence = np.full((features.CONTEXT_CHANNELS + len(beliefs), *own.shape[1:]), -9, np.float32)
+    return np.log(everything.clip(1e-9)), own, silence
+
+
+@kernel
+def _own_vote(own: np.ndarray, row: int, column: int, vote: np.ndarray) -> None:
+    """A cell's boxes and visible fraction. The visible box is cut to the image."""
+    x, y = (column + 0.5) * VOTE_STRIDE, (row + 0.5) * VOTE_STRIDE
+    vote[X], vote[Y], vote[LAYER] = x, y, OBJECT
+    vote[VISIBLE] = max(x - own[0, row, column], 0)
+    vote[VISIBLE + 1] = max(y - own[1, row, column], 0)
+    vote[VISIBLE + 2] = min(x + own[2, row, column], own.shape[2] * VOTE_STRIDE)
+    vote[VISIBLE + 3] = min(y + own[3, row, column], own.shape[1] * VOTE_STRIDE)
+    for side in range(4):
+        size = vote[VISIBLE + 2 + side % 2] - vote[VISIBLE + side % 2]
+        hidden = max(own[4 + side, row, column], 0) * size
+        vote[WHOLE + side] = vote[VISIBLE + side] + (hidden if side > 1 else -hidden)
+    vote[FRACTION] = own[features.VISIBLE_FRACTION, row, column]
+
+
+@kernel
+def _context_vote(around: np.ndarray, row: int, column: int, vote: np.ndarray) -> None:
+    vote[X], vote[Y] = (column + 0.5) * VOTE_STRIDE, (row + 0.5) * VOTE_STRIDE
+    occluder, near, far = around[4, row, column], around[5, row, column], around[6, row, column]
+    vote[LAYER] = 1 if occluder > max(near, far) else 2 if near > far else 3
+    for axis in range(2):
+        size = SIDE_UNIT * np.exp(min(around[2 + axis, row, column], 4))
+        centre = vote[axis] + around[axis, row, column] * size
+        vote[WHOLE + axis], vote[WHOLE + 2 + axis] = centre - size / 2, centre + size / 2
+
+
+@kernel
+def cast(ballots: Ballots, label: int, least: float) -> np.ndarray:
+    """The table of votes for a class, counted from 0; empty if none weighs over `least`."""
+    beliefs, own, around = ballots.beliefs[1 + label], ballots.own, ballots.around
+    context, (rows, columns) = around[features.CONTEXT_CHANNELS + label], beliefs.shape
+    total, strongest = 0, 0.0
+    for row in range(rows):
+        for column in range(columns):
+            total += (beliefs[row, column] > _LEAST_BELIEF) + (
+                context[row, column] > _LEAST_CONTEXT
+            )
+            strongest = max(strongest, beliefs[row, column] * own[features.QUALITY, row, column])
+    votes, count = np.zeros((total if strongest > least else 0, COLUMNS), np.float32), 0
+    for row in range(rows if len(votes) else 0):
+        for column in range(columns):
+            if beliefs[row, column] > _LEAST_BELIEF:
+                _own_vote(own, row, column, votes[count])
+                votes[count, WEIGHT] = beliefs[row, column] * own[features.QUALITY, row, column]
+                count += 1
+            if context[row, column] > _LEAST_CONTEXT:
+                _context_vote(around, row, column, votes[count])
+                votes[count, WEIGHT] = 1 / (1 + np.exp(-context[row, column]))
+                count += 1
+    return votes
+
+
+@kernel
+def find_peaks(
+    ballots: Ballots, least: float, rounds: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each peak's class, its hypothesis, and the evidence for it from each layer, 0 to 1.
+
+    Only votes that weigh over `least` start a peak.
+    """
+    classes, rows, columns = len(ballots.beliefs) - 2, ballots.own.shape[1], ballots.own.shape[2]
+    labels, count = np.empty(classes * MAX_PEAKS, np.int64), 0
+    peaks, evidence = np.empty((len(labels), COLUMNS), np.float32), np.empty((len(labels), LAYERS))
+    for label in range(classes):
+        votes, first = cast(ballots, label, least), count
+        if not len(votes):
+            continue
+        promise = accumulate(votes, columns * VOTE_STRIDE, rows * VOTE_STRIDE)
+        for i in range(len(votes)):
+            seeds = votes[i, LAYER] == OBJECT and votes[i, WEIGHT] > least
+            promise[i] = votes[i, WEIGHT] * promise[i] ** 0.1 if seeds else 0
+        support = np.empty(len(votes), np.float32)
+        while count - first < MAX_PEAKS and promise.max() > 0:
+            seed = promise.argmax()
+            peak, _ = alternate(votes, votes[seed], rounds, support)
+            _claim(votes, peak, support, promise, evidence[count])
+            promise[seed] = 0
+            for earlier in range(first, count):
+                evidence[count, OBJECT] *= novelty(
+                    peak[VISIBLE:WHOLE], peaks[earlier, VISIBLE:WHOLE]
+                )
+            if evidence[count, OBJECT] > least:
+                labels[count] = label
+                for column in range(COLUMNS):
+                    peaks[count, column] = peak[column]
+                count += 1
+    return labels[:count], peaks[:count], evidence[:count]
+
+
+@kernel
+def _claim(
+    votes: np.ndarray,
+    peak: np.ndarray,
+    support: np.ndarray,
+    promise: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """Spend the votes that agree with a peak, and weigh each layer's strength and number."""
+    squares = 1e-9
+    evidence[:] = 1e-9
+    for i in range(len(votes)):
+        if support[i]:
+            promise[i] = 0
+            evidence[int(votes[i, LAYER])] += votes[i, WEIGHT] * support[i]
+            squares += (votes[i, WEIGHT] * support[i]) ** 2 * (votes[i, LAYER] == OBJECT)
+    cells = (peak[VISIBLE + 2] - peak[VISIBLE]) * (peak[VISIBLE + 3] - peak[VISIBLE + 1])
+    cells /= VOTE_STRIDE**2
+    total = evidence[OBJECT]
+    evidence[OBJECT] = np.sqrt(squares / total) * (total / (total + 0.08 * cells + 0.5))
+    for layer in range(1, LAYERS):
+        evidence[layer] /= evidence[layer] + 0.15 * cells + 2
+
+
+@kernel
+def trace_back(
+    own: np.ndarray, belief: np.ndarray, box: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far each cell belongs to the object in `box`, and the mean vote of those that do."""
+    rows, columns = belief.shape
+    visibility, vote = np.zeros((rows, columns), np.float32), np.empty(COLUMNS, np.float32)
+    mean, total = np.zeros(COLUMNS), 1e-9
+    left, top, right, bottom = box[0], box[1], box[2], box[3]
+    for row in range(max(int(top / VOTE_STRIDE), 0), min(int(bottom / VOTE_STRIDE) + 1, rows)):
+        for column in range(
+            max(int(left / VOTE_STRIDE), 0), min(int(right / VOTE_STRIDE) + 1, columns)
+        ):
+            _own_vote(own, row, column, vote)
+            share = min(
+                overlap_with(left, top, right, bottom, vote, VISIBLE) / _SAME_OBJECT - 0.5, 1.0
+            )
+            visibility[row, column] = weight = max(share, 0.0) * belief[row, column]
+            total += weight
+            for k in range(VISIBLE, COLUMNS):
+                mean[k] += weight * vote[k]
+    return visibility, mean / total

@@ -1,0 +1,1 @@
+"""Chapter 3 with its own features: codebooks on HOG and textons, and max-margin weights."""

@@ -1,0 +1,105 @@
+"""Objects from the network's votes, and the masks of other detectors' boxes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ctx_perception.detection import ballots, scoring
+from ctx_perception.detection.ballots import MAX_PEAKS, Ballots
+from ctx_perception.detection.view import View
+from ctx_perception.detection.votes import FRACTION, ROUNDS, VISIBLE, WHOLE, Found
+from ctx_perception.geometry.grids import window_around
+from ctx_perception.io.labelled import LabelledFrame
+from ctx_perception.learning.linear import fit_linear
+from ctx_perception.network import Network
+from ctx_perception.results import Proposal
+
+_FORMAT_1_PIXELS = 512 * 384
+_FAINTEST = 0.03  # evidence below which nothing is a peak
+_SILENT = 0.05  # a box whose cells belong to it less than this gets its mask from depth
+
+
+class LearnedVoter:
+    """Runs a detector network. `pixels` is the size of image that it works on."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.classes: list[str] = network.metadata['classes']
+        self.pixels: int = network.metadata.get('pixels', _FORMAT_1_PIXELS)
+        self.weights = network.metadata.get('scoring', scoring.UNCALIBRATED)
+        self.rounds = ROUNDS
+
+    def _ballots(self, view: View) -> Ballots:
+        return Ballots.of(self._network(view.rgb, view.geometry()))
+
+    def _peaks(self, cast: Ballots, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        labels, peaks, evidence = ballots.find_peaks(cast, max(least, _FAINTEST), self.rounds)
+        return labels, peaks, scoring.terms(evidence, peaks[:, VISIBLE:WHOLE])
+
+    def __call__(self, view: View, min_score: float) -> list[Found]:
+        """The objects that score over `min_score`, best first."""
+        cast, found = self._ballots(view), []
+        labels, peaks, terms = self._peaks(cast, 0.3 * min_score)
+        scores = scoring.chances(terms, self.weights)
+        for i in np.argsort(-scores, kind='stable')[: min((scores > min_score).sum(), MAX_PEAKS)]:
+            visible, whole = peaks[i, VISIBLE:WHOLE].astype(float), peaks[i, WHOLE:FRACTION]
+            visibility, _ = ballots.trace_back(cast.own, cast.beliefs[1 + labels[i]], visible)
+            visibility /= visibility.max() + 1e-9
+            label, fraction = self.classes[labels[i]], float(peaks[i, FRACTION])
+            found.append(Found(label, float(scores[i]), visible, whole, fraction, visibility))
+        return found
+
+    def complete(self, view: View, proposals: list[Proposal]) -> list[Found]:
+        """Give masks and whole boxes to visible boxes, which are in the frame's pixels."""
+        cast, found = self._ballots(view), []
+        anything = 1 - cast.beliefs[0]
+        for label, score, box in proposals:
+            visible = (box.edges / view.scale).clip(0, np.tile(view.size, 2))
+            if not (visible[2:] > visible[:2]).all():
+                continue
+            belief = 0.05 + 0.95 * anything
+            if label in self.classes:
+                belief = 0.15 * belief + 0.85 * cast.beliefs[1 + self.classes.index(label)]
+            visibility, vote = ballots.trace_back(cast.own, belief, visible)
+            if visibility.max() < 0.15 * _SILENT:
+                found.append(Found(label, score, visible, visible, 1.0, _by_depth(view, visible)))
+                continue
+            whole = visible + vote[WHOLE:FRACTION] - vote[VISIBLE:WHOLE]
+            found.append(
+                Found(label, score, visible, whole, vote[FRACTION], visibility / visibility.max())
+            )
+        return found
+
+    def examples(self, frames: Iterable[LabelledFrame]) -> tuple[np.ndarray, np.ndarray]:
+        """The scoring terms of each peak in labelled frames, and whether it is right."""
+        rows, right = [], []
+        for labelled in frames:
+            view = View(labelled.frame, self.pixels)
+            labels, peaks, terms = self._peaks(self._ballots(view), 0)
+            order = np.argsort(-terms[:, 0])
+            boxes = peaks[order, VISIBLE:WHOLE] * view.scale
+            judged = scoring.verdicts([self.classes[i] for i in labels[order]], boxes, labelled)
+            rows.append(terms[order][judged >= 0])
+            right.append(judged[judged >= 0] > 0)
+        return np.vstack(rows), np.concatenate(right)
+
+
+def calibrate(terms: np.ndarray, right: np.ndarray) -> list[float]:
+    """Scoring weights, which stay near the uncalibrated ones where examples are few."""
+    prior = np.array(scoring.UNCALIBRATED)
+    return list(
+        fit_linear(terms, right, 'logistic', 0.3, scoring.SIGNED_TERMS, prior=prior).tolist()
+    )
+
+
+def _by_depth(view: View, box: np.ndarray) -> np.ndarray:
+    """The cells of a box that are about as far away as its middle; all of them without depth."""
+    depth, cells = view.cell_depth, box / view.stride
+    window = window_around(cells, depth.shape[::-1])
+    middle = depth[window_around(0.7 * cells + 0.3 * np.roll(cells, 2), depth.shape[::-1])]
+    middle = middle[np.isfinite(middle)]
+    centre = np.median(middle) if len(middle) else np.nan
+    reach = 0.6 * centre * max(box[2:] - box[:2]) / view.camera.fx + 0.02
+    visibility = np.zeros_like(depth)
+    visibility[window] = ~(abs(depth[window] - centre) > reach)
+    return visibility

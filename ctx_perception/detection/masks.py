@@ -1,0 +1,85 @@
+"""From the visibility of cells to a mask of pixels whose edges follow the image."""
+
+import cv2
+import numpy as np
+
+from ctx_perception.compiled import kernel
+from ctx_perception.detection.view import View
+from ctx_perception.detection.votes import Found
+from ctx_perception.geometry.grids import colour_distance, enlarge, offset_squared, window_around
+from ctx_perception.results import Mask
+
+VISIBLE = 0.35  # of an object's strongest cell
+_STEPS = 4  # fine cells across a voting cell
+_COLOUR = 30.0  # the distance in RGB at which a cell's say falls to a quarter
+_DEPTH = 0.06  # and the relative difference in depth
+_GRABCUT_PIXELS = 160 * 120
+
+
+def mask_of(found: Found, view: View, *, grabcut: bool) -> Mask:
+    """The visible part, in the frame's pixels."""
+    half, cells = view.colours
+    rows, columns = window_around(found.visible / 2, half.shape[1::-1])
+    fine = np.zeros(half.shape[:2], np.float32)
+    corners = max(rows.start - 1, 0), rows.stop + 1, max(columns.start - 1, 0), columns.stop + 1
+    follow_edges(found.visibility, cells, view.cell_depth, half, view.fine_depth, corners, fine)
+    window = window_around(found.visible * view.scale, view.frame.camera.size)
+    belief = enlarge(fine, view.frame.camera.size, window)
+    pixels = _grabcut(view.frame.rgb[window], belief) if grabcut else belief > VISIBLE
+    return Mask(window[1].start, window[0].start, pixels)
+
+
+@kernel
+def follow_edges(
+    visibility: np.ndarray,
+    cell_colours: np.ndarray,
+    cell_depth: np.ndarray,
+    colours: np.ndarray,
+    depth: np.ndarray,
+    corners: tuple[int, int, int, int],
+    out: np.ndarray,
+) -> None:
+    """Joint bilateral upsampling into `out`, between `corners`: top, bottom, left and right.
+
+    A fine cell takes the visibility of the nine voting cells around it, by how like it they are.
+    """
+    rows, columns = visibility.shape
+    top, bottom, left, right = corners
+    for row in range(top // _STEPS, min((bottom - 1) // _STEPS + 1, rows)):
+        above, below = max(row - 1, 0), min(row + 2, rows)
+        for column in range(left // _STEPS, min((right - 1) // _STEPS + 1, columns)):
+            before, after = max(column - 1, 0), min(column + 2, columns)
+            low, high = np.float32(1), np.float32(0)
+            for i in range(above, below):
+                for j in range(before, after):
+                    low, high = min(low, visibility[i, j]), max(high, visibility[i, j])
+            for y in range(row * _STEPS, (row + 1) * _STEPS):
+                for x in range(column * _STEPS, (column + 1) * _STEPS):
+                    if not low < VISIBLE < high:
+                        out[y, x] = visibility[row, column]
+                        continue
+                    total = belief = 0.0
+                    z = depth[y // 2, x // 2]
+                    for i in range(above, below):
+                        for j in range(before, after):
+                            unlike = colour_distance(colours, y, x, cell_colours, i, j)
+                            step = ((cell_depth[i, j] - z) / (_DEPTH * z)) ** 2
+                            unlike = unlike / _COLOUR**2 + (min(step, 4.0) if step >= 0 else 0.0)
+                            away = offset_squared(y, x, i, j, _STEPS)
+                            weight = 1 / ((1 + unlike) * (1 + away)) ** 2
+                            total += weight
+                            belief += weight * visibility[i, j]
+                    out[y, x] = belief / total
+
+
+def _grabcut(rgb: np.ndarray, belief: np.ndarray) -> np.ndarray:
+    """Section 3.4.2's finish: the surest and the least sure pixels are its seeds."""
+    shrink = min(np.sqrt(_GRABCUT_PIXELS / belief.size), 1)
+    size = tuple(max(round(side * shrink), 1) for side in belief.shape[::-1])
+    kinds = np.array([cv2.GC_BGD, cv2.GC_PR_BGD, cv2.GC_PR_FGD, cv2.GC_FGD], np.uint8)
+    seeds = kinds[np.digitize(cv2.resize(belief, size), (0.08, VISIBLE, 0.75))]
+    if min(np.bincount((seeds & 1).ravel(), minlength=2)) < 10:  # too few for a colour model
+        return belief > VISIBLE
+    cv2.setRNGSeed(0)
+    cv2.grabCut(cv2.resize(rgb, size), seeds, None, None, None, 3, cv2.GC_INIT_WITH_MASK)
+    return np.asarray(cv2.resize((seeds & 1) * np.uint8(255), belief.shape[::-1]) > 127)

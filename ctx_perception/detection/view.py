@@ -1,0 +1,45 @@
+"""A frame at the size that a detector works on."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from ctx_perception.frame import Frame, resize_colour
+from ctx_perception.geometry import channels
+from ctx_perception.network import input_size
+
+
+class View:
+    """`scale` takes its boxes to the frame's pixels. Without `use_depth` it is given none."""
+
+    stride = channels.CELL
+
+    def __init__(self, frame: Frame, pixels: int, *, use_depth: bool = True) -> None:
+        self.frame = frame if use_depth else replace(frame, depth=np.zeros_like(frame.depth))
+        self.size = input_size(frame.camera.size, pixels)
+        self.camera = frame.camera.resized(*self.size)
+        self.scale = np.tile(np.divide(frame.camera.size, self.size), 2)
+        self.rgb = resize_colour(frame.rgb, self.size)
+        self.surface = channels.surface_for(self.frame, self.size)
+
+    def geometry(self) -> np.ndarray:
+        """The network's second input."""
+        return channels.geometry_input(self.surface, self.camera.fx)
+
+    @cached_property
+    def fine_depth(self) -> np.ndarray:
+        """Depth on the surface's grid."""
+        return np.ascontiguousarray(self.surface.points[..., 2])
+
+    @cached_property
+    def cell_depth(self) -> np.ndarray:
+        """Depth in each voting cell."""
+        return np.ascontiguousarray(self.fine_depth[1::2, 1::2])
+
+    @cached_property
+    def colours(self) -> tuple[np.ndarray, np.ndarray]:
+        """The picture at half its size, and the mean colour of each voting cell."""
+        half = cv2.resize(self.rgb, (self.size[0] // 2, self.size[1] // 2))
+        return half, resize_colour(half, self.cell_depth.shape[::-1])
