@@ -1,0 +1,73 @@
+"""The last stage: what one product adds to another."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ctx_perception.results import Detection, Glass, GlassObject, Mask, Result, Scene
+
+_SAME_OBJECT = 0.5  # of a detection's mask that lies on a piece of glass
+_OWN_REGION = 0.3  # of a region that lies in a mask, for the two to be one object
+_SAMPLES = 40  # across a mask
+
+
+def join(result: Result) -> Result:
+    """Give glassware its reconstructed 3D box, and objects and glass their supporters."""
+    detections, glass, inpainted = result.detections, result.glass, result.inpainted
+    scene = result.scene
+    if detections and inpainted:
+        detections = [_with_glass_box(d, inpainted.objects) for d in detections]
+    if scene and scene.ids.shape == result.frame.depth.shape:
+        detections = detections and [
+            replace(d, supported_by=supporter(d.mask, scene)) for d in detections
+        ]
+        if glass:
+            named = [replace(i, supported_by=supporter(i.mask, scene)) for i in glass.instances]
+            glass = Glass(named, glass.logits, glass.size)
+        if glass and inpainted:
+            by_id = {instance.id: instance for instance in glass.instances}
+            objects = [o._replace(instance=by_id[o.instance.id]) for o in inpainted.objects]
+            inpainted = replace(inpainted, objects=objects)
+    return replace(result, detections=detections, glass=glass, inpainted=inpainted)
+
+
+def _shared_pixels(one: Mask, other: Mask) -> int:
+    starts = max(one.y, other.y), max(one.x, other.x)
+    stops = [
+        max(min(a.stop, b.stop), s)
+        for a, b, s in zip(one.window, other.window, starts, strict=True)
+    ]
+    first, second = (
+        m.pixels[starts[0] - m.y : stops[0] - m.y, starts[1] - m.x : stops[1] - m.x]
+        for m in (one, other)
+    )
+    return int(np.count_nonzero(first & second)) if first.size and second.size else 0
+
+
+def _with_glass_box(detection: Detection, objects: list[GlassObject]) -> Detection:
+    for found in (o for o in objects if o.instance.kind == 'vessel'):
+        masks = detection.mask, found.instance.mask
+        shared = _shared_pixels(*masks)
+        if shared and all(shared > _SAME_OBJECT * np.count_nonzero(m.pixels) for m in masks):
+            return replace(detection, box_3d=found.box_3d)
+    return detection
+
+
+def supporter(mask: Mask, scene: Scene) -> int:
+    """The region that the thing in `mask` rests on, or 0.
+
+    If no region is the thing itself, as with clear glass, it is the region at the thing's foot.
+    """
+    step, (rows, columns) = max(mask.pixels.shape) // _SAMPLES + 1, mask.window
+    pixels = mask.pixels[::step, ::step]
+    inside = np.bincount(
+        scene.ids[mask.window][::step, ::step][pixels], minlength=len(scene.regions) + 1
+    )
+    own = inside * step**2 > _OWN_REGION * scene.areas
+    if inside[own].sum() > 0.5 * inside.sum():
+        region = int((inside * own).argmax())
+        while region and own[region]:  # its parts may rest on one another
+            region = scene.regions[region - 1].supported_by
+        return region
+    foot = scene.ids[min(rows.stop + step, len(scene.ids) - 1), columns]
+    return int(np.bincount(foot).argmax()) if rows.stop < len(scene.ids) - step else 0

@@ -1,0 +1,1 @@
+"""The room's frame, its planes and regions, and what supports what."""

@@ -1,0 +1,118 @@
+"""What is known of each cell of a frame before it is divided into regions."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ctx_perception.frame import Frame, resize_colour
+from ctx_perception.geometry import channels
+from ctx_perception.geometry.planes import fit_plane, normal_and_distance
+from ctx_perception.geometry.surface import Surface
+from ctx_perception.network import Network, input_size
+from ctx_perception.results import STRUCTURES
+from ctx_perception.scene.axes import room_axes, straight_lines, with_up
+from ctx_perception.scene.surfaces import label_planes
+
+FLOOR, STRUCTURE, FURNITURE, PROP = range(4)
+_FLOOR_CELLS = 150  # of the fine grid; fewer do not place the floor
+_FLOOR_TILT = np.cos(np.radians(7))
+
+
+class Cells(NamedTuple):
+    """The network's outputs, (rows, columns, channels) float32 at half the fine resolution.
+
+    Attributes:
+        structure: probabilities of the structure classes.
+        names: probabilities of the commonest classes of region.
+        embedding: near for cells of one region.
+        boxes: left, top, right and bottom of the cell's object, in fine cells.
+    """
+
+    structure: np.ndarray
+    names: np.ndarray
+    embedding: np.ndarray
+    boxes: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Maps on the fine grid, of about 160x120 cells.
+
+    Attributes:
+        rgb: the picture that the network saw, which has 4x4 pixels in a fine cell.
+        edges: (2, rows, columns) probability of a boundary right of a cell, and below it.
+        plane_labels: 0 for no plane, else 1 more than an index into `planes`.
+        floor_seen: `surface.floor` is the floor's height, and not just the lowest in view.
+    """
+
+    rgb: np.ndarray
+    colours: np.ndarray
+    rays: np.ndarray
+    surface: Surface
+    axes: np.ndarray
+    floor_seen: bool
+    cells: Cells
+    edges: np.ndarray
+    planes: np.ndarray
+    plane_labels: np.ndarray
+
+
+def gather(
+    network: Network, frame: Frame, usual_up: np.ndarray, earlier: np.ndarray | None
+) -> Evidence:
+    """Align the room, run the network, and label the planes. `earlier` is the last frame's axes."""
+    size = input_size(frame.camera.size, network.metadata['pixels'])
+    rgb, camera = resize_colour(frame.rgb, size), frame.camera.resized(*size)
+    surface = channels.surface_for(frame, size)
+    axes = room_axes(surface.normals, straight_lines(rgb, camera), usual_up, earlier)
+    surface = surface.with_up(axes[2])
+    logits, edges, sides = network(rgb, channels.geometry_input(surface, camera.fx))
+    cells = _cells(logits, sides, len(network.metadata['names']))
+    if floor := _floor(surface, cells.structure[..., FLOOR]):
+        axes, surface = with_up(axes, floor[0]), replace(surface, up=floor[0], floor=-floor[1])
+    grid = surface.points.shape[1::-1]
+    colours = resize_colour(rgb, grid)
+    edges = 0.5 + 0.5 * np.tanh(edges / 2)
+    rays = camera.resized(*grid).rays
+    return Evidence(
+        rgb,
+        colours,
+        rays,
+        surface,
+        axes,
+        bool(floor),
+        cells,
+        edges,
+        *label_planes(surface, colours),
+    )
+
+
+def _cells(logits: np.ndarray, sides: np.ndarray, names: int) -> Cells:
+    structure, name, embedding = np.split(logits, np.cumsum([len(STRUCTURES), names]))
+    for part in (structure, name):
+        np.exp(part - part.max(0), out=part)
+        part /= part.sum(0)
+    centres = 2 * np.indices(sides.shape[1:], np.float32)[::-1] + 1
+    sides = sides / channels.GEOMETRY_STRIDE
+    boxes = np.concatenate([centres - sides[:2], centres + sides[2:]])
+    return Cells(
+        *(
+            np.ascontiguousarray(part.transpose(1, 2, 0))
+            for part in (structure, name, embedding, boxes)
+        )
+    )
+
+
+def _floor(surface: Surface, belief: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """The floor's normal and the camera's height, if enough of it shows and it is nearly level."""
+    sure = cv2.resize(belief, surface.points.shape[1::-1]) > 0.7
+    points = surface.points[sure & (surface.normals @ surface.up > 0.8)]
+    if len(points) < _FLOOR_CELLS or (level := np.median(points @ surface.up)) > -0.02:
+        return None
+    plane = surface.up / level
+    for tolerance in (0.12, 0.04, 0.025):
+        plane = fit_plane(points[abs(points @ plane - 1) < tolerance], plane)
+    normal, height = normal_and_distance(plane)
+    return (normal, height) if normal @ surface.up > _FLOOR_TILT else (surface.up, -float(level))

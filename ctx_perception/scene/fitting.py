@@ -1,0 +1,158 @@
+"""Fitting what follows the network: boundary strength, the support classifier and priors."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from ctx_perception.errors import InputError
+from ctx_perception.frame import resize_nearest
+from ctx_perception.geometry.surface import usual_up
+from ctx_perception.io.labelled import LabelledFrame
+from ctx_perception.learning.trees import Trees
+from ctx_perception.network import Network
+from ctx_perception.results import STRUCTURES
+from ctx_perception.scene.evidence import Evidence, gather
+from ctx_perception.scene.merging import AREA, Partition, boundary_features, merge
+from ctx_perception.scene.parser import segment
+from ctx_perception.scene.pieces import over_segment
+from ctx_perception.scene.relations import BEHIND, BELOW, HIDDEN, MEETS, Candidates, candidates
+from ctx_perception.scene.support import SupportModel
+
+_KINDS = {'below': BELOW, 'behind': BEHIND}
+
+
+def fit_scene(
+    network: Network, unseen: list[LabelledFrame], supported: list[LabelledFrame]
+) -> dict[str, Any]:
+    """A scene model's metadata. The network must not have been trained on the frames `unseen`."""
+    boundaries = _fit_boundaries(
+        [_seen(network, f) for frame in unseen for f in (frame, _mirrored(frame))]
+    )
+    habits, transitions = _priors(supported, network.metadata['names'])
+    rows = [
+        row
+        for f in supported
+        for row in _support_examples(f, *_seen(network, f), boundaries, habits)
+    ]
+    if not any(right.any() for _, right in rows):
+        raise InputError('no supports to learn from: add supports.csv, or simulated stacks')
+    features, right = (np.concatenate(column) for column in zip(*rows, strict=True))
+    model = SupportModel(Trees.fit(features, right, np.ones(len(right)), 150), habits, transitions)
+    return {'boundaries': boundaries.stored(), 'support': model.stored()}
+
+
+def _mirrored(labelled: LabelledFrame) -> LabelledFrame:
+    frame = labelled.frame
+    camera = replace(frame.camera, cx=frame.camera.width - 1 - frame.camera.cx)
+    frame = replace(frame, rgb=frame.rgb[:, ::-1], depth=frame.depth[:, ::-1], camera=camera)
+    return replace(labelled, frame=frame, ids=labelled.ids[:, ::-1].copy())
+
+
+def _seen(network: Network, labelled: LabelledFrame) -> tuple[Evidence, np.ndarray]:
+    evidence = gather(network, labelled.frame, usual_up(), None)
+    return evidence, resize_nearest(labelled.ids, evidence.plane_labels.shape[::-1])
+
+
+def shared_cells(ids: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(regions, true segments) counts of cells."""
+    shape = int(ids.max()) + 1, int(truth.max()) + 1
+    pairs = (ids * shape[1] + truth).ravel()
+    return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _fit_boundaries(cases: list[tuple[Evidence, np.ndarray]]) -> Trees:
+    """Learn from the boundaries that merging meets: led by the network's edges, then by itself."""
+    examples: list[tuple[np.ndarray, ...]] = []
+    trees = None
+    for _ in range(2):
+        for evidence, truth in cases:
+            examples += _boundary_examples(evidence, truth, trees)
+        features, real, weights = map(np.concatenate, zip(*examples, strict=True))
+        trees = Trees.fit(features, real, weights, 80)
+    assert trees
+    return trees
+
+
+def _boundary_examples(
+    evidence: Evidence, truth: np.ndarray, trees: Trees | None
+) -> list[tuple[np.ndarray, ...]]:
+    pieces = over_segment(evidence.edges, evidence.plane_labels)
+    examples: list[tuple[np.ndarray, ...]] = []
+    shared, rng = shared_cells(pieces, truth), np.random.default_rng(0)
+
+    def strengths(partition: Partition, groups: np.ndarray) -> np.ndarray:
+        counts = np.zeros((len(partition.sums), shared.shape[1]))
+        np.add.at(counts, groups, shared)
+        unlabelled = counts[:, 0] > 0.6 * counts.sum(1)
+        owners = np.where(unlabelled, 0, counts[:, 1:].argmax(1) + 1)[partition.sides]
+        features, size = boundary_features(partition), partition.sums[partition.sides, AREA].min(1)
+        kept = owners.all(1) & (rng.random(len(size)) < np.sqrt(size) / 25)
+        examples.append((features[kept], (owners[:, 0] != owners[:, 1])[kept], size[kept] ** 0.25))
+        return expit(trees(features)) if trees else features[:, 0]
+
+    if shared.shape[1] > 1:
+        merge(Partition.of(pieces, evidence), strengths)
+    return examples
+
+
+def _priors(frames: Iterable[LabelledFrame], names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    habits, transitions = np.zeros((2, len(names), len(names))), np.ones((4, 5, 2))
+    for labelled in frames:
+        structures = {
+            s.name: STRUCTURES.index(s.structure)
+            for s in labelled.segments
+            if s.structure in STRUCTURES
+        }
+        for own, other, kind in labelled.supports:
+            row, column = (names.index(n) if n in names else 0 for n in (own, other))
+            habits[_KINDS[kind], row, column] += 1
+            if own in structures:
+                transitions[structures[own], structures.get(other, -1), _KINDS[kind]] += 1
+    habits /= habits.sum((0, 2), keepdims=True) + 2
+    return habits, -np.log(transitions / transitions.max((1, 2), keepdims=True))
+
+
+def _support_examples(
+    labelled: LabelledFrame,
+    evidence: Evidence,
+    truth: np.ndarray,
+    boundaries: Trees,
+    habits: np.ndarray,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The features of each region's ways, and which is right, where the labels leave no doubt."""
+    ids, partition = segment(evidence, boundaries)
+    found, shared = candidates(ids, partition, evidence, habits), shared_cells(ids, truth)
+    owners = shared.argmax(1)
+    for region, owner in enumerate(owners):
+        if owner and shared[region, owner] > 0.55 * shared[region].sum():
+            own = found.regions == region
+            right = _right_way(labelled, owners, region, found)
+            if right is not None:
+                yield found.features[own], right[own]
+
+
+def _right_way(
+    labelled: LabelledFrame, owners: np.ndarray, region: int, found: Candidates
+) -> np.ndarray | None:
+    known = labelled.segments[owners[region]]
+    answers = {(other, kind) for own, other, kind in labelled.supports if own == known.name}
+    if known.supporter:
+        fitting, kind = owners == known.supporter, 'below'
+    elif len(answers) == 1:
+        name, kind = answers.pop()
+        fitting = np.array([labelled.segments[owner].name == name for owner in owners])
+    else:
+        return None
+    ways = (found.regions == region) & (found.kinds == _KINDS[kind])
+    seen = (
+        ways
+        & (found.supporters != HIDDEN)
+        & (fitting & (owners != owners[region]))[found.supporters]
+    )
+    if not seen.any():
+        return np.asarray(ways & (found.supporters == HIDDEN))
+    contact = np.where(seen, found.contacts[region, found.supporters, MEETS], -1)
+    return np.asarray(np.arange(len(ways)) == contact.argmax())
