@@ -1,6 +1,6 @@
 """Local evidence of glass, from the network: one look at the frame, and a closer one."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -26,12 +26,14 @@ class Evidence:
         pane: logit that glass here is a pane.
         seam: logit of an instance's outline.
         elevation: height above the supporting surface, divided by depth; NaN if unknown.
+        features: (channels, rows, columns) behind the first look, from a network that gives them.
     """
 
     glass: np.ndarray
     pane: np.ndarray
     seam: np.ndarray
     elevation: np.ndarray
+    features: np.ndarray | None = None
 
     @classmethod
     def blank(cls, frame: Frame) -> 'Evidence':
@@ -58,12 +60,12 @@ def _look(network: Network, frame: Frame, box: np.ndarray, size: tuple[int, int]
     window = window_around(box, frame.camera.size)
     rgb, depth = frame.rgb[window], frame.depth[window]
     focal = float(frame.camera.fy * size[1] / len(rgb))
-    output = network(resize_colour(rgb, size), features.geometry_input(depth, size, focal))
+    output, *rest = network(resize_colour(rgb, size), features.geometry_input(depth, size, focal))
     glass = np.empty((2 * output.shape[1], 2 * output.shape[2]), np.float32)
     for quarter, logits in enumerate(output[features.GLASS]):
         glass[quarter // 2 :: 2, quarter % 2 :: 2] = logits
     elevation = output[features.ELEVATION] / np.float32(focal)
-    return Evidence(glass, output[features.PANE], output[features.SEAM], elevation)
+    return Evidence(glass, output[features.PANE], output[features.SEAM], elevation, *rest)
 
 
 def _worth_a_look(glass: np.ndarray) -> np.ndarray | None:
@@ -84,8 +86,8 @@ def _worth_a_look(glass: np.ndarray) -> np.ndarray | None:
 
 def _mix(evidence: Evidence, closer: Evidence, cells: np.ndarray) -> None:
     """Average the closer look in, fading it out toward its edges, where it lacks context."""
-    for field in fields(Evidence):
-        whole = getattr(evidence, field.name)
+    for name in ('glass', 'pane', 'seam', 'elevation'):
+        whole = getattr(evidence, name)
         left, top, right, bottom = cells * (len(whole) // len(evidence.pane))
         part = whole[top:bottom, left:right]
         down, across = (
@@ -93,4 +95,4 @@ def _mix(evidence: Evidence, closer: Evidence, cells: np.ndarray) -> None:
             for n in part.shape
         )
         weight = 0.5 * np.minimum(np.minimum.outer(down, across) / (0.75 * _CONTEXT), 1)
-        part += weight * (cv2.resize(getattr(closer, field.name), part.shape[::-1]) - part)
+        part += weight * (cv2.resize(getattr(closer, name), part.shape[::-1]) - part)

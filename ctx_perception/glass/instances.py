@@ -44,11 +44,8 @@ def find_instances(evidence: Evidence, frame: Frame, min_score: float) -> list[G
         pixels = _pixels(enlarge(evidence.glass, frame.camera.size, window), frame.depth[window])
         pixels &= enlarge(nearest, frame.camera.size, window, blend=False) == number
         x, y, width, height = cv2.boundingRect(pixels.view(np.uint8))
-        pixels, x, y = (
-            pixels[y : y + height, x : x + width].copy(),
-            x + window[1].start,
-            y + window[0].start,
-        )
+        pixels = pixels[y : y + height, x : x + width].copy()
+        x, y = x + window[1].start, y + window[0].start
         window = np.s_[y : y + height, x : x + width]
         if pixels.any():
             coarse = tuple(max(int(side) // 2, 1) for side in np.subtract(box[2:], box[:2]))
@@ -88,9 +85,8 @@ def _pixels(logits: np.ndarray, depth: np.ndarray) -> np.ndarray:
     """
     readings = np.sort(depth[::4, ::4], None)
     nearest = readings[np.isfinite(readings).sum() // 5]
-    return ((logits > 0) | ((logits > _DOUBTFUL) & (depth > _FAR_BEHIND * nearest))) & (
-        depth != np.inf
-    )
+    behind = (logits > _DOUBTFUL) & (depth > _FAR_BEHIND * nearest)
+    return ((logits > 0) | behind) & (depth != np.inf)
 
 
 def _label(evidence: Evidence) -> tuple[np.ndarray, int]:

@@ -9,14 +9,16 @@ import numpy as np
 
 from ctx_perception.errors import InputError
 from ctx_perception.frame import Frame, resize_nearest
+from ctx_perception.glass.adaptation.models import KIND, load_correction
 from ctx_perception.glass.evidence import Evidence, network_evidence
 from ctx_perception.glass.field.cues import ClassicCues, Cues, NetworkCues
 from ctx_perception.glass.field.fitting import fit_field
 from ctx_perception.glass.field.models import METHODS, FieldModel
 from ctx_perception.glass.instances import find_instances
 from ctx_perception.glass.steadiness import Steadier
+from ctx_perception.io.archives import is_archive, kind_of
 from ctx_perception.io.labels import UNSCORED
-from ctx_perception.network import SHIPPED, Network
+from ctx_perception.network import SHIPPED, Network, Runtime
 from ctx_perception.results import Glass
 from ctx_perception.settings import GlassSettings
 
@@ -24,12 +26,14 @@ _SUREST = 1e-3  # the least probability that a field's marginal is taken to be
 
 
 class GlassSegmenter:
-    """Evidence, a random field if one is chosen, steadying, and instances."""
+    """Evidence, any adaptation and random field, steadying, and instances."""
 
-    def __init__(self, settings: GlassSettings, threads: int) -> None:
+    def __init__(self, settings: GlassSettings, runtime: Runtime) -> None:
         self._settings, self._steady = settings, Steadier()
         given = Path(settings.model).expanduser()
-        own_field = given.is_file() and _is_zip(given)
+        archive = given.is_file() and is_archive(given)
+        adapted = archive and kind_of(given, 'glass model') == KIND
+        own_field = archive and not adapted
         self._field: FieldModel | None = None
         if own_field:
             self._field = FieldModel.load(given)
@@ -40,13 +44,16 @@ class GlassSegmenter:
             raise InputError('classic evidence needs glass.method transfer or joint')
         if classic and settings.model and not own_field:
             raise InputError(f'{given}: not a field model, which classic evidence would need')
-        self._network = (
-            None if classic else Network('glass', '' if own_field else settings.model, threads)
-        )
+        self._network, self._correction = None, None
+        if not classic:
+            self._network = runtime.network('glass', '' if archive else settings.model)
+            self._correction = load_correction(given, self._network) if adapted else None
 
     def __call__(self, frame: Frame) -> Glass:
         """The glass in `frame`."""
         evidence = _evidence(self._network, frame, zoom=self._settings.zoom)
+        if self._correction:
+            evidence = self._correction(frame, evidence)
         logits = self._solved(frame, evidence) if self._field else evidence.glass
         evidence = replace(evidence, glass=self._steady(frame, logits))
         least = self._settings.min_score if self._network else 0
@@ -67,10 +74,9 @@ class GlassSegmenter:
 
 
 def train_field(
-    labelled: Iterable[tuple[Frame, np.ndarray]], method: str, evidence: str, threads: int
+    labelled: Iterable[tuple[Frame, np.ndarray]], method: str, network: Network | None
 ) -> FieldModel:
-    """Fit a field to frames and their masks. Network evidence comes from the shipped network."""
-    network = Network('glass', '', threads) if evidence == 'network' else None
+    """Fit a field to frames and their masks. Without a `network`, its evidence is classic."""
 
     def example(frame: Frame, labels: np.ndarray) -> tuple[Cues, np.ndarray]:
         found = _evidence(network, frame, zoom=False)
@@ -79,7 +85,8 @@ def train_field(
         cues.proposal[truth == UNSCORED] = 0
         return cues, (truth == 255).astype(np.float32)
 
-    return FieldModel(fit_field(METHODS[method], itertools.starmap(example, labelled)), evidence)
+    fitted = fit_field(METHODS[method], itertools.starmap(example, labelled))
+    return FieldModel(fitted, 'network' if network else 'classic')
 
 
 def _evidence(network: Network | None, frame: Frame, *, zoom: bool) -> Evidence:
@@ -89,8 +96,3 @@ def _evidence(network: Network | None, frame: Frame, *, zoom: bool) -> Evidence:
 def _cues(network: Network | None, frame: Frame, evidence: Evidence) -> Cues:
     rows, columns = evidence.glass.shape
     return NetworkCues(frame, evidence) if network else ClassicCues(frame, (columns, rows))
-
-
-def _is_zip(path: Path) -> bool:
-    with path.open('rb') as file:
-        return file.read(2) == b'PK'

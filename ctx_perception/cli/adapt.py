@@ -1,0 +1,172 @@
+"""`pick`, `adapt` and `refit`: teach the segmenter your own glassware."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from tqdm import tqdm
+from typer import Argument, Option
+
+from ctx_perception.cli import options
+from ctx_perception.drawing import before_and_after
+from ctx_perception.errors import InputError
+from ctx_perception.frame import Frame
+from ctx_perception.geometry.coverage import mark_unseen
+from ctx_perception.glass.adaptation import picking
+from ctx_perception.glass.adaptation.correction import Correction
+from ctx_perception.glass.adaptation.fitting import agreement, fit_correction, found_glass
+from ctx_perception.glass.adaptation.lessons import Lesson
+from ctx_perception.glass.adaptation.models import MOST_LESSONS, load_lessons, save_adapted
+from ctx_perception.glass.evidence import network_evidence
+from ctx_perception.glass.segmenter import GlassSegmenter
+from ctx_perception.io.annotations import Annotations, coco_boxes
+from ctx_perception.io.files import write_whole
+from ctx_perception.io.pictures import write_picture
+from ctx_perception.io.recordings import open_recording
+from ctx_perception.network import Network, Runtime
+from ctx_perception.results import Box, GlassInstance
+from ctx_perception.settings import Settings
+from ctx_perception.simulation import room
+
+_UNLABELLED_FRAMES, _SHEET_FRAMES = 24, 8
+_NOTICEABLE = 0.01  # of agreement
+_log = logging.getLogger(__name__)
+
+Compared = tuple[Lesson, list[GlassInstance], list[GlassInstance]]
+Model = Annotated[Path, Option(metavar='MODEL', help='The model file to write.')]
+
+
+def adapt(
+    path: options.Input,
+    labels: Annotated[Path, Option(help='COCO boxes or masks of the glass in some frames.')],
+    out: Model,
+    classes: Annotated[str, Option(help='The categories that are glass; by default all.')] = '',
+    overwrite: Annotated[bool, Option('--overwrite', help='Replace MODEL and its sheet.')] = False,
+    camera: options.Preset = '',
+    rgb: options.Rgb = None,
+    depth: options.Depth = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Fit a glass model to your labels, and draw before and after in MODEL.png."""
+    topics = {'topics.rgb': rgb, 'topics.depth': depth}
+    settings = options.settings_from(camera, config, assignments, topics)
+    sheet = out.with_name(out.name + '.png')
+    for file in (out, sheet):
+        if file.is_dir() or file.resolve() in (path.resolve(), labels.resolve()):
+            raise InputError(f'{file} is a folder or an input; choose another --out')
+        if not overwrite:
+            options.refuse_to_replace(file)
+    lessons, others = _read(path, Annotations(labels), classes, settings)
+    empty = sum(not lesson.has_glass for lesson in lessons)
+    _log.info('%d labelled frames, %d of them without glass', len(lessons), empty)
+    network, left_out = Runtime(settings.threads, settings.provider).network('glass'), lessons[1::3]
+    if left_out:
+        taught = _with_glass([lesson for i, lesson in enumerate(lessons) if i % 3 != 1])
+        compared = _compare(network, fit_correction(network, taught, others), left_out)
+        _judge(compared, 'labelled frames left out')
+    correction = fit_correction(network, _with_glass(lessons), others)
+    save_adapted(out, network, correction, _with_glass(lessons))
+    shown = _compare(network, correction, lessons[:: (len(lessons) - 1) // _SHEET_FRAMES + 1])
+    if not left_out:
+        _judge(shown, 'labelled frame, which it was taught; label more for a fair test')
+    write_picture(sheet, before_and_after([(s.frame.rgb, s.boxes, *found) for s, *found in shown]))
+    _log.info('Wrote %s and %s', out, sheet)
+
+
+def _read(
+    path: Path, annotations: Annotations, classes: str, settings: Settings
+) -> tuple[list[Lesson], list[Frame]]:
+    """The labelled frames, and some of the others."""
+    wanted = [name.strip() for name in classes.split(',') if name.strip()]
+    if unknown := [name for name in wanted if name not in annotations.classes]:
+        raise InputError(f'{annotations.path} has no category {unknown[0]}: {annotations.classes}')
+    if not 0 < len(annotations) <= MOST_LESSONS:
+        raise InputError(
+            f'{annotations.path} lists {len(annotations)} images; it takes 1 to {MOST_LESSONS}'
+        )
+    lessons, others = [], []
+    with open_recording(path, settings) as source:
+        frames = tqdm(source.frames(), total=source.length, unit='frame', disable=None)
+        for index, frame in enumerate(mark_unseen(f, settings.camera.depth_fov) for f in frames):
+            if frame.name in annotations:
+                found = annotations.objects(frame)
+                lessons.append(Lesson.of(frame, (m for n, _, m in found if n in (wanted or [n]))))
+            elif index % (source.length // _UNLABELLED_FRAMES + 1) == 0:
+                others.append(Lesson.of(frame, []).frame)
+    if missing := annotations.unmatched(lesson.frame.name for lesson in lessons):
+        raise InputError(
+            f'{annotations.path}: {path} has no frame {missing[0]}; its frames are named like '
+            f'{frame.name}'
+        )
+    return lessons, others
+
+
+def _with_glass(lessons: list[Lesson]) -> list[Lesson]:
+    """Boosting needs both classes, so the demo's glassware stands in where none is marked."""
+    if any(lesson.has_glass for lesson in lessons):
+        return lessons
+    shot = next(room.film(1))
+    return [*lessons, Lesson.of(shot.frame, [shot.truth.ids > 0])]
+
+
+def _compare(network: Network, correction: Correction, lessons: list[Lesson]) -> list[Compared]:
+    seen = ((one, network_evidence(network, one.frame, zoom=True)) for one in lessons)
+    return [
+        (one, found_glass(one.frame, evidence, None), found_glass(one.frame, evidence, correction))
+        for one, evidence in seen
+    ]
+
+
+def _judge(compared: list[Compared], which: str) -> None:
+    before = agreement((lesson, found) for lesson, found, _ in compared)
+    after = agreement((lesson, found) for lesson, _, found in compared)
+    _log.info('Agreement %.3f before and %.3f after, on %d %s', before, after, len(compared), which)
+    if after < before - _NOTICEABLE:
+        _log.warning(
+            'The adapted model is worse than the shipped one on those frames. Check that every '
+            'piece of glass in them has a tight box, and label more frames.'
+        )
+
+
+def refit(
+    model: Annotated[Path, Argument(exists=True, dir_okay=False, help='A model from `adapt`.')],
+    out: Model,
+) -> None:
+    """Fit an adapted model again, on this release's network, from the frames that it holds."""
+    options.refuse_to_replace(out)
+    network, lessons = Runtime().network('glass'), load_lessons(model)
+    save_adapted(out, network, fit_correction(network, lessons), lessons)
+
+
+def pick(
+    path: options.Input,
+    out: Annotated[Path, Option(help='A new folder, for images/ and proposals.json.')],
+    frames: Annotated[int, Option(min=1, max=MOST_LESSONS, help='How many.')] = 8,
+    camera: options.Preset = '',
+    rgb: options.Rgb = None,
+    depth: options.Depth = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Export the frames most worth labelling, for CVAT or Label Studio."""
+    topics = {'topics.rgb': rgb, 'topics.depth': depth}
+    settings = options.settings_from(camera, config, assignments, topics)
+    for name in ('images', 'proposals.json'):
+        options.refuse_to_replace(out / name)
+    segmenter = GlassSegmenter(settings.glass, Runtime(settings.threads, settings.provider))
+    images = {}
+    with open_recording(path, settings) as source:
+        shown = tqdm(source.frames(), total=source.length, unit='frame', disable=None)
+        seen = (mark_unseen(frame, settings.camera.depth_fov) for frame in shown)
+        chosen = picking.pick(((frame, segmenter(frame)) for frame in seen), frames)
+    with open_recording(path, settings) as source:
+        for frame in (frame for frame in source.frames() if frame.name in chosen):
+            write_picture(out / 'images' / f'{frame.name}.png', frame.rgb)
+            masks = (instance.mask for instance in segmenter(frame).instances)
+            boxes = [Box(m.x, m.y, *np.shape(m.pixels)[::-1]) for m in masks]
+            images[f'{frame.name}.png'] = frame.camera.size, boxes
+    write_whole(out / 'proposals.json', json.dumps(coco_boxes(images, 'glass')).encode())
+    _log.info('Wrote %d pictures to %s, and model-labelled boxes', len(images), out / 'images')

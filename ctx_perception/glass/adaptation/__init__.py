@@ -1,0 +1,1 @@
+"""Teaching the glass segmenter a user's own glassware from a few boxes."""

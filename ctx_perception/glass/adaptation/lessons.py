@@ -1,0 +1,87 @@
+"""What a user labelled in a frame, and how well a mask agrees with it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ctx_perception.frame import Frame, resize_nearest
+
+_PIXELS = 960 * 540  # a larger frame is kept at about this size
+_RECTANGLE = 0.98  # a mask that fills this much of its box is only a box
+_SURE = 1.0  # a logit
+_FITS = 0.7  # agreement with a box at which the network's outline in it is believed
+
+
+class Lesson(NamedTuple):
+    """A frame, its painted glass as a boolean mask, and (N, 4) int edges of glass in boxes."""
+
+    frame: Frame
+    painted: np.ndarray
+    boxes: np.ndarray
+
+    @classmethod
+    def of(cls, frame: Frame, masks: Iterable[np.ndarray]) -> 'Lesson':
+        """From each object's mask or filled box. The frame becomes as a model file keeps it."""
+        shrink = min(np.sqrt(_PIXELS / frame.depth.size), 1)
+        small = frame.resized(*(max(round(side * shrink), 1) for side in frame.camera.size))
+        depth = np.where(small.depth > 6e4, np.inf, small.depth).astype(np.float16)
+        painted, boxes = np.zeros(depth.shape, bool), []
+        for mask in masks:
+            pixels = resize_nearest(mask.view(np.uint8), small.camera.size)
+            x, y, width, height = cv2.boundingRect(pixels)
+            if np.count_nonzero(pixels) > _RECTANGLE * width * height:
+                boxes.append((x, y, x + width, y + height))
+            else:
+                painted |= pixels > 0
+        kept = Frame(small.rgb, depth, small.camera, name=frame.name)
+        return cls(kept, painted, np.array(boxes, int).reshape(-1, 4))
+
+    @property
+    def has_glass(self) -> bool:
+        """Whether anything is marked."""
+        return bool(len(self.boxes) or self.painted.any())
+
+    def signs(self, logits: np.ndarray) -> np.ndarray:
+        """On the grid of the network's `logits`: 1 for glass, -1 for none and 0 for unlabelled.
+
+        As in section 6.3.5, a box's middle is glass and the outside is not. In a box that the
+        network's mask fills from side to side, the cells that it is sure of are labelled too.
+        """
+        seen = cv2.resize(logits, self.frame.camera.size)
+        signs = np.full(seen.shape, -1, np.float32)
+        for box in self.boxes:
+            part, trusted = seen[_window(box)], _fit(seen > 0, box) > _FITS
+            own = np.sign(part) * (abs(part) > _SURE) * trusted
+            np.maximum(signs[_window(box)], own, out=signs[_window(box)])
+            signs[_middle(box)] = 1
+        signs[self.painted] = 1
+        return resize_nearest(signs, logits.shape[::-1])
+
+    def agreement(self, found: np.ndarray) -> np.ndarray:
+        """The numerator and denominator of an IoU of the boolean mask `found`, to sum over frames.
+
+        A box counts as far as the mask reaches its sides and covers its middle.
+        """
+        marked, shared, wanted = self.painted.copy(), (found & self.painted).sum(), 0
+        for box in self.boxes:
+            area = np.prod(box[2:] - box[:2])
+            shared, wanted = shared + area * _fit(found, box), wanted + area
+            marked[_window(box)] = True
+        return np.array([shared, wanted + self.painted.sum() + (found & ~marked).sum()], float)
+
+
+def _window(box: np.ndarray) -> tuple[slice, slice]:
+    return np.s_[box[1] : box[3], box[0] : box[2]]
+
+
+def _middle(box: np.ndarray) -> tuple[slice, slice]:
+    quarter = (box[2:] - box[:2]) // 4
+    return _window(box + np.append(quarter, -quarter))
+
+
+def _fit(found: np.ndarray, box: np.ndarray) -> float:
+    inside = found[_window(box)]
+    _, _, width, height = cv2.boundingRect(inside.astype(np.uint8))
+    return float(width * height / inside.size * found[_middle(box)].mean())
