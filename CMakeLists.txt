@@ -6,6 +6,7 @@ option(INTERFACES_ONLY "Build only msg/ and srv/, to go with an editable pip ins
 find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
+find_package(builtin_interfaces REQUIRED)
 find_package(geometry_msgs REQUIRED)
 find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
@@ -26,7 +27,7 @@ endforeach()
 
 file(GLOB interfaces RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS msg/*.msg srv/*.srv)
 rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces}
-  DEPENDENCIES geometry_msgs sensor_msgs std_msgs)
+  DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
 
 if(NOT INTERFACES_ONLY)
   # rosidl owns the Python package and its __init__.py, so the modules are installed beside its own.
@@ -37,9 +38,13 @@ if(NOT INTERFACES_ONLY)
     REGEX "/${PROJECT_NAME}/__init__\\.py$" EXCLUDE)
   install(DIRECTORY config msg DESTINATION ${site_packages}/${PROJECT_NAME}/share)
   install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME})
-  foreach(name detector glass_segmenter depth_inpainter perception ctx-perception)
+  foreach(name detector glass_segmenter depth_inpainter scene_parser perception ctx-perception)
     install(PROGRAMS scripts/executable DESTINATION lib/${PROJECT_NAME} RENAME ${name})
   endforeach()
+  if(BUILD_TESTING)
+    find_package(ament_cmake_pytest REQUIRED)
+    ament_add_pytest_test(workspace test/workspace/test_built.py TIMEOUT 900)
+  endif()
 endif()
 
 ament_export_dependencies(rosidl_default_runtime)

@@ -1,8 +1,8 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>ctx_perception</name>
-  <version>0.1.0</version>
-  <description>See what a depth camera misses: half-hidden objects, glass, and the depth that glass destroys.</description>
+  <version>0.2.0</version>
+  <description>See what a depth camera misses: half-hidden objects, glass and its depth, and what rests on what.</description>
   <maintainer email="ctx_perception@example.invalid">ctx_perception</maintainer>
   <license>Apache-2.0</license>
 
@@ -10,19 +10,25 @@
   <buildtool_depend>ament_cmake_python</buildtool_depend>
   <buildtool_depend>rosidl_default_generators</buildtool_depend>
 
+  <depend>builtin_interfaces</depend>
   <depend>geometry_msgs</depend>
   <depend>sensor_msgs</depend>
   <depend>std_msgs</depend>
 
   <!-- The Python libraries in pyproject.toml come from pip: see docs/install.md. -->
+  <exec_depend>ament_index_python</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
+  <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>rosgraph_msgs</exec_depend>
   <exec_depend>rosidl_default_runtime</exec_depend>
   <exec_depend>tf2_msgs</exec_depend>
+  <exec_depend>vision_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
+
+  <test_depend>ament_cmake_pytest</test_depend>
 
   <member_of_group>rosidl_interface_packages</member_of_group>
 

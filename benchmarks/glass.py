@@ -1,11 +1,11 @@
 """Accuracy and time of each glass method: python benchmarks/glass.py DATA [METHOD...]."""
 
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from timing import milliseconds
 
 from ctx_perception.frame import Frame
 from ctx_perception.glass.field.cues import enclosed_holes
@@ -31,16 +31,6 @@ def segmenter(settings: dict[str, object] | None) -> Callable[[Frame], np.ndarra
         return lambda frame: enclosed_holes(frame.depth) > 0
     pipeline = Pipeline(Settings().updated({'glass': settings}), ['glass'])
     return lambda frame: pipeline(frame).glass.mask > 0
-
-
-def milliseconds(action: Callable[[], object], repeats: int = 7) -> float:
-    """The median time of `action`, after one call that is not timed."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        action()
-        times.append(1e3 * (time.perf_counter() - start))
-    return float(np.median(times[1:]))
 
 
 def main(data: Path, names: list[str]) -> None:

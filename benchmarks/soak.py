@@ -1,4 +1,4 @@
-"""All four nodes under a looping bag, bad frames and a killed player: python benchmarks/soak.py.
+"""Every node under a looping bag, bad frames and a killed player: python benchmarks/soak.py.
 
 Exits with 1 unless every node ends alive and publishing, within 5% of its memory at minute 2.
 """
@@ -17,6 +17,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from ctx_perception.frame import Frame
 from ctx_perception.io import messages
+from ctx_perception.io.outputs import OUTPUTS
 from ctx_perception.io.result_bag import build, message_types
 from ctx_perception.nodes.client import client
 from ctx_perception.nodes.demo import keep_to_this_machine
@@ -30,6 +31,7 @@ WATCHED = {
     'detector': 'detections',
     'glass_segmenter': 'glass/mask',
     'depth_inpainter': 'inpainted/points',
+    'scene_parser': 'scene',
     'perception': 'all/inpainted/points',
 }
 FAULTS = ({'encoding': 'nv99'}, {'step': 3}, {'width': 60000}, {'height': 17})
@@ -87,7 +89,7 @@ def main(minutes: int, rate: float, stack: ExitStack) -> bool:
         for name in WATCHED
     }
     for name, topic in WATCHED.items():
-        kind = message_class(messages.OUTPUTS[topic.removeprefix('all/')].type)
+        kind = message_class(OUTPUTS[topic.removeprefix('all/')].type)
         node.create_subscription(
             kind, topic, lambda _, name=name: heard.update([name]), 2, raw=True
         )

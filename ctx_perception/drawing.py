@@ -2,17 +2,24 @@
 
 import itertools
 import zlib
+from typing import Any
 
 import cv2
 import numpy as np
 
-from ctx_perception.frame import resize_colour, resize_nearest
-from ctx_perception.results import Box, Detection, Glass, Mask, Result
+from ctx_perception.frame import Frame, resize_colour, resize_nearest
+from ctx_perception.results import STRUCTURES, Box, Detection, GlassInstance, Mask, Result, Scene
 
 Colour = tuple[int, int, int]
 
 GLASS_COLOUR = (86, 180, 233)
 _PALETTE = ((230, 159, 0), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167))
+LEVEL_COLOUR = (0, 158, 115)
+STRUCTURE_COLOURS = dict(
+    zip(STRUCTURES, ((0, 158, 115), (0, 114, 178), (204, 121, 167), (230, 159, 0)), strict=True)
+)
+SUPPORT_COLOURS = {'below': (255, 255, 255), 'behind': (240, 228, 66)}
+PARTLY_HIDDEN = 0.85  # the visible fraction under which the whole box is drawn
 _PANEL_WIDTH = 640
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
@@ -29,35 +36,63 @@ def draw_detections(rgb: np.ndarray, detections: list[Detection]) -> np.ndarray:
         _tint(picture, detection.mask, colour_of(detection.label), 0.22)
     for detection in detections[::-1]:
         colour, text = colour_of(detection.label), f'{detection.label} {detection.score:.2f}'
-        if detection.visible_fraction < 0.85:
+        if detection.visible_fraction < PARTLY_HIDDEN:
             _dashed(picture, detection.box, colour)
             text += f', {detection.visible_fraction:.0%} seen'
         _caption(picture, text, detection.visible_box[:2], colour)
     return picture
 
 
-def draw_glass(rgb: np.ndarray, glass: Glass) -> np.ndarray:
+def draw_glass(rgb: np.ndarray, instances: list[GlassInstance]) -> np.ndarray:
     """Each instance tinted and outlined."""
     picture = rgb.copy()
-    for instance in glass.instances:
+    for instance in instances:
         _tint(picture, instance.mask, GLASS_COLOUR, 0.35)
         if instance.kind == 'pane':
             _caption(picture, 'pane', (instance.mask.x, instance.mask.y), GLASS_COLOUR)
     return picture
 
 
+def draw_scene(frame: Frame, scene: Scene) -> np.ndarray:
+    """Regions tinted by structure class, with an arrow from each to where it is supported."""
+    shades = np.zeros((len(scene.regions) + 1, 3), np.uint8)
+    shades[1:] = [STRUCTURE_COLOURS[region.structure] for region in scene.regions]
+    picture = cv2.addWeighted(frame.rgb, 0.6, shades.take(scene.ids, 0), 0.4, 0)
+    pen = _pen(picture)
+    picture[
+        cv2.morphologyEx(scene.ids, cv2.MORPH_GRADIENT, np.ones((pen + 1, pen + 1), np.uint8)) > 0
+    ] = 20
+    for region in scene.regions:
+        if region.centre is not None and region.contact is not None and region.contact[2] > 0.05:
+            start, end = (
+                frame.camera.project(np.array([region.centre, region.contact]))
+                .clip(-1e4, 1e4)
+                .astype(int)
+            )
+            tip = min(8 * pen / (np.linalg.norm(end - start) + 1), 1)
+            for colour, width in (((0, 0, 0), 4), (SUPPORT_COLOURS[region.support_type], 2)):
+                cv2.arrowedLine(
+                    picture, start.tolist(), end.tolist(), colour, width * pen, cv2.LINE_AA, 0, tip
+                )
+    corner = 0
+    for name, colour in STRUCTURE_COLOURS.items():
+        corner = _caption(picture, name, (corner, 0), colour)
+    return picture
+
+
 def sheet(result: Result) -> np.ndarray:
-    """Colour, what was found in it, and depth before and after, as one RGB picture."""
+    """One RGB picture: the scene or plain colour, what was found, and depth before and after."""
     frame, found = result.frame, result.frame.rgb
     if result.detections is not None:
         found = draw_detections(found, result.detections)
     if result.glass:
-        found = draw_glass(found, result.glass)
+        found = draw_glass(found, result.glass.instances)
     size = (
         _PANEL_WIDTH,
         2 * max(1, round(_PANEL_WIDTH * frame.camera.height / frame.camera.width / 2)),
     )
-    panels = {'camera': resize_colour(frame.rgb, size), 'found': resize_colour(found, size)}
+    first = {'scene': draw_scene(frame, result.scene)} if result.scene else {'camera': frame.rgb}
+    panels = {name: resize_colour(p, size) for name, p in (first | {'found': found}).items()}
     if result.inpainted:
         before, after = (resize_nearest(d, size) for d in (frame.depth, result.inpainted.depth))
         known = after[::8, ::8][np.isfinite(after[::8, ::8])]
@@ -70,6 +105,21 @@ def sheet(result: Result) -> np.ndarray:
     for title, panel in zip(panels, titled, strict=True):
         _caption(panel, title, (0, size[1]), (255, 255, 255))
     return np.vstack([np.hstack(titled[i : i + 2]) for i in range(0, len(titled), 2)])
+
+
+def before_and_after(rows: list[tuple[Any, ...]]) -> np.ndarray:
+    """A row for each picture, its (N, 4) edges of labelled boxes, and two lists of glass."""
+    drawn = []
+    for rgb, boxes, *found in rows:
+        size = _PANEL_WIDTH, max(1, _PANEL_WIDTH * len(rgb) // rgb.shape[1])
+        panels = [draw_glass(rgb, instances) for instances in found]
+        for panel, box in itertools.product(panels, boxes):
+            _dashed(panel, Box.between(box), _PALETTE[0])
+        panels = [resize_colour(panel, size) for panel in panels]
+        for title, panel in zip(('before', 'after'), panels, strict=True):
+            _caption(panel, title, (0, size[1]), (255, 255, 255))
+        drawn.append(np.hstack(panels))
+    return np.vstack(drawn)
 
 
 def _shaded(depth: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -105,10 +155,13 @@ def _dashed(picture: np.ndarray, box: Box, colour: Colour) -> None:
         cv2.polylines(picture, list(ends), False, colour, 2 * _pen(picture))
 
 
-def _caption(picture: np.ndarray, text: str, corner: tuple[float, ...], colour: Colour) -> None:
+def _caption(picture: np.ndarray, text: str, corner: tuple[float, ...], colour: Colour) -> int:
+    """Returns the column at which it ends."""
     pen = _pen(picture)
     (width, height), descent = cv2.getTextSize(text, _FONT, 0.5 * pen, pen)
     x = int(max(min(corner[0], picture.shape[1] - width - 6), 0))
     y = int(min(max(corner[1], height + descent + 3), picture.shape[0]))
     cv2.rectangle(picture, (x, y - height - descent - 3), (x + width + 6, y), colour, -1)
-    cv2.putText(picture, text, (x + 3, y - descent), _FONT, 0.5 * pen, (0, 0, 0), pen, cv2.LINE_AA)
+    ink = (0, 0, 0) if np.dot(colour, (0.3, 0.6, 0.1)) > 100 else (255, 255, 255)
+    cv2.putText(picture, text, (x + 3, y - descent), _FONT, 0.5 * pen, ink, pen, cv2.LINE_AA)
+    return x + width + 7

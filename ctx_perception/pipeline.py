@@ -6,9 +6,9 @@ result = pipeline(Frame(rgb, depth, camera))
 
 import logging
 import threading
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
 
 from ctx_perception.depth.inpainter import inpaint
 from ctx_perception.detection.detector import Detector
@@ -18,17 +18,31 @@ from ctx_perception.frame import Camera, Frame
 from ctx_perception.geometry.coverage import mark_unseen
 from ctx_perception.glass.segmenter import GlassSegmenter
 from ctx_perception.io.pairing import RESTART_NS
-from ctx_perception.results import Box, Detection, GlassInstance, Result
+from ctx_perception.joining import join
+from ctx_perception.network import Runtime
+from ctx_perception.results import Box, GlassInstance, Proposal, Result, Scene
+from ctx_perception.scene.parser import SceneParser
 from ctx_perception.settings import Settings
-from ctx_perception.warm_up import exercise_kernels
+from ctx_perception.warm_up import exercise_kernels, plain_frame
 
-__all__ = ['PRODUCTS', 'Camera', 'Frame', 'Pipeline', 'Result', 'Settings']
+__all__ = ['PRODUCTS', 'Box', 'Camera', 'Frame', 'Pipeline', 'Proposal', 'Result', 'Settings']
 
-PRODUCTS = ('detections', 'glass', 'depth')
+PRODUCTS = ('detections', 'glass', 'depth', 'scene')
+
+
+def known_products(names: Iterable[str]) -> frozenset[str]:
+    """The set of `names`, each of which must be in `PRODUCTS`."""
+    products = frozenset(names)
+    if unknown := sorted(products - set(PRODUCTS)):
+        raise InputError(f'{unknown[0]!r} is not a product; choose from {", ".join(PRODUCTS)}')
+    return products
 
 
 class Pipeline:
-    """Finds objects and glass, and repairs depth. Use one for each camera, from one thread."""
+    """Finds objects, glass and supports, and repairs depth. Use one for each camera.
+
+    Call it from one thread. It runs its networks side by side, on `settings.threads` in all.
+    """
 
     def __init__(
         self,
@@ -39,38 +53,59 @@ class Pipeline:
     ) -> None:
         """Load what the products in `only` need. With `glass_given`, the caller finds the glass."""
         self.settings = settings = settings or Settings()
-        self.products = frozenset([only] if isinstance(only, str) else only)
-        if unknown := sorted(self.products - set(PRODUCTS)):
-            raise InputError(f'{unknown[0]!r} is not a product; choose from {", ".join(PRODUCTS)}')
-        finds_glass = self.products & {'glass', 'depth'} and not glass_given
-        self._segmenter = GlassSegmenter(settings.glass, settings.threads) if finds_glass else None
-        detects = 'detections' in self.products
-        self._detector = Detector(settings.detection, settings.threads) if detects else None
+        self.products = products = known_products([only] if isinstance(only, str) else only)
+        glassy = bool(products & {'glass', 'depth'})
+        lanes = min(glassy + len(products & {'detections', 'scene'}), settings.threads) or 1
+        runtime = Runtime(settings.threads // lanes, settings.provider)
+        self._segmenter = (
+            GlassSegmenter(settings.glass, runtime) if glassy and not glass_given else None
+        )
+        self._detector = Detector(settings.detection, runtime) if 'detections' in products else None
+        self._parser = SceneParser(settings.scene, runtime) if 'scene' in products else None
+        self._helpers = ThreadPoolExecutor(lanes) if lanes > 1 else None
         self.tracker = Tracker()
         self._stamp: int | None = None
         self._skipped: Frame | None = None
 
-    def __call__(self, frame: Frame, glass: list[GlassInstance] | None = None) -> Result:
-        """Process one frame. `glass` stands in for the pipeline's own, with `glass_given`."""
+    def __call__(
+        self,
+        frame: Frame,
+        glass: list[GlassInstance] | None = None,
+        *,
+        boxes: list[Proposal] | None = None,
+        scene: Scene | None = None,
+    ) -> Result:
+        """Process one frame.
+
+        `glass` stands in for the pipeline's own, with `glass_given`. `boxes` are another
+        detector's. `scene`, of this frame or a recent one, names supporters if none is parsed here.
+        """
         self._follow_clock(frame.stamp)
         skipped, self._skipped = self._skipped, None
         if skipped and self._segmenter:  # the glass of a frame is steadied by the one before
             self._segmenter(mark_unseen(skipped, self.settings.camera.depth_fov))
         seen = mark_unseen(frame, self.settings.camera.depth_fov)
-        detections = self._detect(seen)
-        found = self._segmenter(seen) if self._segmenter else None
-        instances = found.instances if found else glass or []
-        inpainted = (
-            inpaint(seen, instances, self.settings.depth) if 'depth' in self.products else None
+        parts = self._side_by_side(
+            [  # the slowest first
+                *([lambda: self._parse(seen)] if self._parser else []),
+                lambda: self._repair(seen, glass),
+                lambda: self._detect(seen, boxes),
+            ]
         )
-        return Result(frame, detections, found, inpainted)
+        parts.setdefault('scene', scene)
+        return join(Result(frame, **parts))
 
-    def skip(self, frame: Frame, tracks: Iterable[tuple[int, str, Box]]) -> None:
-        """Go past a frame that was processed before, given each track's number, label and box."""
+    def skip(self, frame: Frame, tracks: Iterable[tuple[int, str, Box]], axes: Any = None) -> None:
+        """Go past a frame that was processed before.
+
+        It is given each track's number, label and box, and the axes of the frame's scene.
+        """
         self._follow_clock(frame.stamp)
         self._skipped = frame
         for number, label, box in tracks:
             self.tracker.remember(number, label, box, frame.stamp or 0)
+        if self._parser and axes is not None:
+            self._parser.remember(frame.stamp, axes)
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, so that no frame has to wait for one."""
@@ -83,16 +118,35 @@ class Pipeline:
         notice.start()
         try:
             exercise_kernels(self.products)
-            blank = np.zeros((48, 64, 3), np.uint8)
-            self(Frame(blank, np.ones((48, 64)), Camera(64, 48, 50, 50, 32, 24)))
+            self(plain_frame())
         finally:
             notice.cancel()
 
-    def _detect(self, frame: Frame) -> list[Detection] | None:
+    def _side_by_side(self, jobs: list[Callable[[], dict[str, Any]]]) -> dict[str, Any]:
+        if self._helpers:
+            futures = [self._helpers.submit(job) for job in jobs]
+            wait(futures)  # if one fails, none may run on into the next frame
+            jobs = [future.result for future in futures]
+        return {name: part for job in jobs for name, part in job().items()}
+
+    def _parse(self, frame: Frame) -> dict[str, Any]:
+        return {'scene': self._parser and self._parser(frame)}
+
+    def _repair(self, frame: Frame, given: list[GlassInstance] | None) -> dict[str, Any]:
+        found = self._segmenter(frame) if self._segmenter else None
+        instances, wanted = found.instances if found else given or [], 'depth' in self.products
+        return {
+            'glass': found,
+            'inpainted': inpaint(frame, instances, self.settings.depth) if wanted else None,
+        }
+
+    def _detect(self, frame: Frame, boxes: list[Proposal] | None) -> dict[str, Any]:
         if not self._detector:
-            return None
-        detections = self._detector(frame)
-        return detections if frame.stamp is None else self.tracker(detections, frame.stamp)
+            return {}
+        detections = self._detector(frame, boxes)
+        if frame.stamp is not None:
+            detections = self.tracker(detections, frame.stamp)
+        return {'detections': detections}
 
     def _follow_clock(self, stamp: int | None) -> None:
         if stamp is None or (self._stamp is not None and stamp < self._stamp - RESTART_NS):

@@ -69,7 +69,17 @@ class DetectionSettings(_Group):
     """Objects."""
 
     min_score: float = Field(0.35, ge=0, le=1, description='Lowest score of a reported object.')
-    model: str = Field('', description='A detector model file; empty for the shipped one.')
+    model: str = Field(
+        '',
+        description='A model from `train detector`, or an ONNX file of DETR or YOLO; empty for '
+        'the shipped one.',
+    )
+    boxes_topic: str = Field(
+        '',
+        description='In a node, a `vision_msgs/Detection2DArray` topic whose boxes replace ours.',
+    )
+    use_depth: bool = Field(True, description='Off, it goes by colour alone and gives no 3D boxes.')
+    grabcut: bool = Field(False, description='Finish each mask with GrabCut, which is slow.')
 
 
 class GlassSettings(_Group):
@@ -92,8 +102,8 @@ class GlassSettings(_Group):
     )
     model: str = Field(
         '',
-        description='A network, or a field with its own method and evidence; empty for the '
-        'shipped ones.',
+        description='A model from `adapt`, a network, or a field with its own method and '
+        'evidence; empty for the shipped ones.',
     )
 
 
@@ -110,17 +120,39 @@ class DepthSettings(_Group):
     )
 
 
+class SceneSettings(_Group):
+    """Planes, regions and support."""
+
+    rate: float = Field(
+        1.0, ge=0, le=100,
+        description='Scenes a second in `perception`, beside its other work; 0 for none.',
+    )  # fmt: skip
+    attitude: tuple[float, float] = Field(
+        (28.0, 0.0),
+        description='Roughly how many degrees the camera looks down, and is rolled clockwise. '
+        'Up is found if this is right to within 40.',
+    )
+    model: str = Field('', description='A model from `train scene`; empty for the shipped one.')
+
+
 class Settings(_Group):
     """Everything that can be set. Names are dotted in files and ROS: `detection.min_score`."""
 
     threads: int = Field(
-        2, ge=1, le=64, description='CPU threads; nodes and commands hold OpenCV to it too.'
+        2,
+        ge=1,
+        le=64,
+        description='CPU threads, shared between the networks that run side by side.',
+    )
+    provider: str = Field(
+        'CPU', description='The ONNX Runtime provider that runs the networks, such as `CUDA`.'
     )
     topics: TopicSettings = TopicSettings()
     camera: CameraSettings = CameraSettings()
     detection: DetectionSettings = DetectionSettings()
     glass: GlassSettings = GlassSettings()
     depth: DepthSettings = DepthSettings()
+    scene: SceneSettings = SceneSettings()
 
     def flat(self) -> dict[str, Any]:
         """Each value by its dotted name."""

@@ -5,23 +5,40 @@ from collections.abc import Collection
 import numpy as np
 
 from ctx_perception.depth.inpainter import inpaint
-from ctx_perception.detection.votes import overlap
+from ctx_perception.detection import features
+from ctx_perception.detection.ballots import trace_back
+from ctx_perception.detection.masks import mask_of
+from ctx_perception.detection.occlusion import occluders
+from ctx_perception.detection.view import View
+from ctx_perception.detection.votes import Found, overlap
 from ctx_perception.frame import Camera, Frame, to_millimetres
+from ctx_perception.geometry.planes import fit_plane
 from ctx_perception.glass.evidence import Evidence
 from ctx_perception.glass.instances import find_instances
 from ctx_perception.settings import DepthSettings
 
 
-def exercise_kernels(products: Collection[str]) -> None:
-    """Run the kernels of `products` on a square of glass above a floor."""
+def plain_frame() -> Frame:
+    """A small, black view of a floor."""
     camera = Camera(64, 48, 50, 50, 32, 24)
-    floor = 0.5 / (camera.rays[..., 1] + 1)
-    frame = Frame(np.zeros((48, 64, 3), np.uint8), floor, camera)
+    return Frame(np.zeros((48, 64, 3), np.uint8), 0.5 / (camera.rays[..., 1] + 1), camera)
+
+
+def exercise_kernels(products: Collection[str]) -> None:
+    """Run the kernels of `products` on an object, or a square of glass, above the floor."""
+    frame = plain_frame()
     if 'detections' in products:
-        overlap(np.ones(4), np.ones(4))
+        view, box = View(frame, 64 * 64), np.array([8.0, 8, 40, 40])
+        belief = np.ones_like(view.cell_depth)
+        trace_back(np.ones((features.OWN_CHANNELS, *belief.shape), np.float32), belief, box)
+        found = Found('', overlap(box, box), box, box, 1, belief)
+        mask_of(found, view, grabcut=False)
+        occluders([found, found], view.cell_depth)
     if 'glass' in products or 'depth' in products:
         glass, flat = np.full((48, 64), -9, np.float32), np.full((24, 32), -9, np.float32)
         glass[16:32, 24:40] = 9
         instances = find_instances(Evidence(glass, flat, flat, flat), frame, 0)
         if 'depth' in products:
             to_millimetres(inpaint(frame, instances, DepthSettings()).depth)
+    if 'scene' in products:
+        fit_plane(np.ones((1, 3)), np.ones(3))

@@ -10,14 +10,14 @@ from launch_ros.actions import Node
 from launch import LaunchContext, LaunchDescription
 
 PACKAGE = 'ctx_perception'
-SEPARATE = ('detector', 'glass_segmenter', 'depth_inpainter')
+SEPARATE = ('detector', 'glass_segmenter', 'depth_inpainter', 'scene_parser')
 ARGUMENTS = {
     'camera': ('', 'A preset from config/cameras; without one, rgb/image and depth/image.'),
     'bag': ('', 'A bag or frame folder to play in place of a camera.'),
     'loop': ('false', 'Play it again and again.'),
     'rviz': ('false', 'Open RViz.'),
     'frame': ('', "RViz's fixed frame; by default the preset's optical frame."),
-    'nodes': ('perception', 'The executables to start, with commas; or "separate" for all three.'),
+    'nodes': ('perception', 'The executables to start, with commas; or "separate" for all four.'),
     'namespace': ('', "The robot's or camera's namespace."),
     'config': ('', 'A parameter file, applied after the preset.'),
     'use_sim_time': ('', 'Follow /clock; by default, only with a bag.'),
@@ -39,6 +39,8 @@ RVIZ_TOPICS = (
     'glass/image',
     'detections/markers',
     'detections/image',
+    'scene/markers',
+    'scene/image',
 )
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 
@@ -42,3 +43,13 @@ def warm():
 def domain(monkeypatch, warm):
     """A ROS domain for this test and its children alone."""
     monkeypatch.setenv('ROS_DOMAIN_ID', str(1 + next(_domains) % 49))
+
+
+@pytest.fixture
+def rig(domain, tmp_path):
+    from rigs import Rig  # not at the top, since most tests run without ROS
+
+    from ctx_perception.nodes.client import client
+
+    with contextlib.ExitStack() as stack:
+        yield Rig(stack.enter_context(client('rig')), stack, tmp_path)

@@ -14,7 +14,8 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from ctx_perception.frame import to_millimetres
-from ctx_perception.io import messages
+from ctx_perception.io import messages, rle
+from ctx_perception.io.folders import write_frame
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.io.result_bag import build, message_types
 
@@ -190,6 +191,21 @@ def write_video(folder, frames):
         cv2.imwrite(str(folder / 'depth' / f'{index:06d}.png'), to_millimetres(frame.depth) * 5)
     camera = {key: value for key, value in asdict(frames[0].camera).items() if value}
     (folder / 'camera.json').write_text(json.dumps(camera).replace('"fx"', '\n"fx"'))
+    return folder
+
+
+def write_coco(folder, shots, masks, category, *, boxes_only=False):
+    """Stills with annotations.json. `masks` gives each shot's objects."""
+    coco = {'categories': [{'id': 1, 'name': category}], 'images': [], 'annotations': []}
+    for number, shot in enumerate(shots):
+        write_frame(folder, shot.frame)
+        coco['images'].append({'id': number, 'file_name': f'{shot.frame.name}.jpg'})
+        for mask in masks(shot):
+            entry = {'bbox': cv2.boundingRect(mask.astype(np.uint8))}
+            if not boxes_only:
+                entry['segmentation'] = rle.encode(mask, (0, 0), shot.frame.camera.size)
+            coco['annotations'].append({'image_id': number, 'category_id': 1, **entry})
+    (folder / 'annotations.json').write_text(json.dumps(coco))
     return folder
 
 

@@ -23,7 +23,7 @@ from pycocotools import mask as coco
 from rosbags.highlevel import AnyReader
 
 from ctx_perception.io.folders import write_frame
-from ctx_perception.io.messages import OUTPUTS
+from ctx_perception.io.outputs import OUTPUTS
 
 pytestmark = pytest.mark.usefixtures('warm')
 
@@ -68,6 +68,9 @@ def test_the_result_folder_has_its_documented_layout(reference):
         'visible_fraction',
         'track',
         'box_3d',
+        'cut_by_frame',
+        'hidden_by',
+        'supported_by',
     ]
 
 

@@ -1,131 +1,43 @@
-"""The nodes as processes, on real rclpy and Fast DDS."""
+"""What the nodes publish, as processes on real rclpy and Fast DDS."""
 
-import contextlib
-import itertools
 import json
-import os
-import re
-import signal
-import subprocess
-import threading
-import time
+import sys
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import drivers
 import numpy as np
 import pytest
-from ctx_perception.srv import NextResult
-from diagnostic_msgs.msg import DiagnosticArray
 from helpers import (
     COMMAND,
     ROOT,
     TF,
     camera_messages,
     cli,
-    compressed,
-    image,
-    info,
-    packed,
     shared,
     write_bag,
 )
-from lifecycle_msgs.msg import Transition
-from lifecycle_msgs.srv import ChangeState
 from pycocotools import mask as coco
-from rcl_interfaces.srv import DescribeParameters, SetParameters
-from rclpy.parameter import Parameter
-from rclpy.qos import qos_profile_sensor_data
+from rigs import PATIENCE
 
 from ctx_perception.frame import to_millimetres
 from ctx_perception.geometry.cloud import POINT
 from ctx_perception.glass.scoring import iou
 from ctx_perception.io.assembly import stamp_of
-from ctx_perception.io.messages import OUTPUTS
+from ctx_perception.io.outputs import OUTPUTS
+from ctx_perception.io.readers import read_detections
 from ctx_perception.io.recordings import open_recording
-from ctx_perception.nodes.client import client
 from ctx_perception.nodes.demo import through_nodes
-from ctx_perception.nodes.listener import node_command, running
+from ctx_perception.nodes.listener import running
 from ctx_perception.nodes.messages import fill, message_class
-from ctx_perception.nodes.worker import Worker
-from ctx_perception.settings import Settings, presets
+from ctx_perception.pipeline import Pipeline
+from ctx_perception.settings import presets
 
 pytestmark = pytest.mark.usefixtures('domain')
-PATIENCE = 90  # seconds; only a failure waits this long
+BOXES = 'vision_msgs/msg/Detection2DArray'
 
 
-class Rig:
-    """A camera and a listener around node processes."""
-
-    def __init__(self, node, stack, folder):
-        self.node, self._stack, self._log = node, stack, folder / 'log.txt'
-        self._publishers, self._stamps = {}, itertools.count(10**9, 10**8)
-        self.reports = self.listen('/diagnostics', DiagnosticArray)
-
-    def start(self, name, *arguments):
-        log = self._stack.enter_context(self._log.open('a'))
-        return self._stack.enter_context(
-            running(node_command(name, map(str, arguments)), stderr=log, stdout=log)
-        )
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    @property
-    def status(self):
-        return self.reports[-1].status[0].message if self.reports else ''
-
-    def listen(self, topic, kind=None):
-        heard = []
-        self.node.create_subscription(
-            kind or message_class(OUTPUTS[topic.removeprefix('robot/')].type),
-            topic,
-            heard.append,
-            50,
-        )
-        return heard
-
-    def send(self, entries, qos=5):
-        for topic, kind, fields in entries:
-            if message_class(kind):
-                if topic not in self._publishers:
-                    self._publishers[topic] = self.node.create_publisher(
-                        message_class(kind), topic, qos
-                    )
-                self._publishers[topic].publish(fill(message_class(kind)(), fields))
-
-    def unplug(self):
-        while self._publishers:
-            self.node.destroy_publisher(self._publishers.popitem()[1])
-
-    def plain(self, frame):
-        entries = camera_messages([replace(frame, stamp=next(self._stamps))], '')
-        return [(topic.removesuffix('_raw'), *rest) for topic, *rest in entries]
-
-    def stream(self, entries, until, qos=5):
-        deadline = time.monotonic() + PATIENCE
-        while not self.node.wait(0.1, until):
-            assert time.monotonic() < deadline, self.log
-            self.send(entries(), qos)
-
-    def call(self, kind, name, meanwhile=list, **fields):
-        service = self.node.create_client(kind, name)
-        assert service.wait_for_service(PATIENCE), self.log
-        self.node.wait(0.3)
-        future = service.call_async(kind.Request(**fields))
-        self.stream(meanwhile, future.done)
-        return future.result()
-
-
-@pytest.fixture
-def rig(domain, tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield Rig(stack.enter_context(client('rig')), stack, tmp_path)
-
-
-def test_three_processes_publish_what_run_writes(tmp_path):
+def test_four_processes_publish_what_run_writes(tmp_path):
     recording = shared('data/tum_desk')
     assert cli('run', recording, '--out', tmp_path).returncode == 0
     count = detections = 0
@@ -146,6 +58,11 @@ def check_same(result, folder):
     np.testing.assert_array_equal(result.glass.mask, glass)
     np.testing.assert_array_equal(result.inpainted.source, source)
     np.testing.assert_array_equal(to_millimetres(result.inpainted.cloud['z'].copy()), depth)
+    np.testing.assert_array_equal(result.scene.ids, cv2.imread(f'{folder}/regions/{name}.png', -1))
+    scene = json.loads((folder / 'scene' / f'{name}.json').read_text())
+    np.testing.assert_allclose(result.scene.axes, scene['axes'], atol=1e-6)
+    supporters = [region['supported_by'] for region in scene['regions']]
+    assert [region.supported_by for region in result.scene.regions] == supporters
     for heard, written in zip(
         result.detections,
         json.loads((folder / 'detections' / f'{name}.json').read_text()),
@@ -213,7 +130,7 @@ def test_live_tf_registers_depth_and_play_forwards_a_bags_tf(rig, tmp_path):
 
 
 def test_every_topic_comes_for_every_frame_even_an_empty_one(rig, frames):
-    rig.start('perception', '-p', 'use_sim_time:=true')  # and no /clock ever comes
+    rig.start('perception', '-p', 'use_sim_time:=true', '-p', 'scene.rate:=100.0')  # and no /clock
     heard = {
         topic: rig.listen(topic) for topic, output in OUTPUTS.items() if message_class(output.type)
     }
@@ -234,187 +151,56 @@ def test_every_topic_comes_for_every_frame_even_an_empty_one(rig, frames):
     assert not heard['detections'][-1].detections
     assert not heard['glass/instances'][-1].instances
     for topic, (*_, last) in heard.items():
-        if topic.endswith('markers'):
-            assert [(m.action, m.lifetime.sec) for m in last.markers] == [(3, 0)]
+        if topic.endswith('markers'):  # a wall is still a plane and a region
+            assert [m.action for m in last.markers][: 1 if 'scene' in topic else None] == [3]
+            assert not any(m.lifetime.sec for m in last.markers)
         else:
             assert fill(type(last.header)(), entries[1][2]['header']) == last.header
 
 
-def test_it_follows_a_camera_through_every_change_and_says_what_is_missing(rig, frames):
-    process, masks = (
-        rig.start('glass_segmenter', '-p', 'glass.min_scor:=0.5'),
-        rig.listen('glass/mask'),
-    )
-    assert rig.node.wait(PATIENCE, lambda: 'nothing publishes /depth/image' in rig.status)
-    assert 'no setting glass.min_scor; the nearest is glass.min_score' in rig.log
-    rig.stream(
-        lambda: rig.plain(frames[0])[1:],
-        lambda: rig.status.startswith('nothing publishes /rgb/camera_info'),
-    )
-    rig.unplug()
+def test_in_perception_objects_name_a_region_of_a_published_scene(rig, frames):
+    rig.start('perception')
+    scenes, glass = rig.listen('scene'), rig.listen('glass/instances')
 
-    rig.stream(lambda: rig.plain(frames[0]), lambda: len(masks) > 3, qos_profile_sensor_data)
-    rig.stream(
-        lambda: [
-            *rig.plain(frames[0])[:1],
-            ('/rgb/image', *image(frames[0].rgb, 'nv99')),
-            ('/depth/image', *image(frames[0].depth, '32FC1')),
-        ],
-        lambda: "skipped a frame: /rgb/image: colour encoding 'nv99'" in rig.status,
-        qos_profile_sensor_data,
-    )
-    rig.unplug()
+    def named():
+        stamp = glass[-1].scene_stamp if glass else None
+        return next((scene for scene in scenes if scene.header.stamp == stamp), None)
 
-    small = frames[0].resized(320, 240)
-    restarted = [
-        ('/rgb/camera_info', *info(small.camera)),
-        (
-            '/rgb/image/compressed',
-            *compressed('rgb8; jpeg compressed bgr8', packed(small.rgb, '.jpg'), stamp=5),
-        ),
-        (
-            '/depth/image/compressedDepth',
-            *compressed(
-                '16UC1; compressedDepth', bytes(12) + packed(to_millimetres(small.depth)), stamp=5
-            ),
-        ),
-    ]
-    rig.stream(lambda: restarted, lambda: masks[-1].width == 320 and rig.status == 'running')
-    values = {entry.key: float(entry.value) for entry in rig.reports[-1].status[0].values}
-    assert min(values[key] for key in ('rgb_hz', 'results_hz', 'latency_ms', 'bad_frames')) > 0
-    assert process.poll() is None
+    rig.stream(lambda: rig.plain(frames[0]), named)
+    (supporter,) = {instance.supported_by for instance in glass[-1].instances}
+    assert supporter in {plane.region for plane in named().planes if plane.level}
 
 
-def test_ten_megabyte_images_get_through_on_best_effort(rig, frames):
-    rig.start('glass_segmenter')
-    large, masks = frames[0].resized(2048, 1536), rig.listen('glass/mask')
-    rig.stream(lambda: rig.plain(large), lambda: len(masks) > 4, qos_profile_sensor_data)
-    assert (masks[-1].width, masks[-1].height, masks[-1].step) == (2048, 1536, 2048)
-
-
-def test_a_cloud_is_filled_as_an_array_of_bytes():
-    points = np.arange(5_000_000, dtype=np.uint8)
-    data = fill(message_class('sensor_msgs/msg/PointCloud2')(), {'data': points}).data
-    assert (data.typecode, data.tobytes()) == ('B', points.tobytes())
-
-
-def test_a_forced_reliability_that_clashes_and_clocks_that_disagree_are_named(rig, frames):
-    rig.start('detector', '-p', 'topics.reliability:=reliable')
-    clash = '/rgb/image is best_effort but topics.reliability is reliable'
-    rig.stream(lambda: rig.plain(frames[0]), lambda: clash in rig.status, qos_profile_sensor_data)
-    rig.unplug()
-    late = ('/depth/image', *image(frames[0].depth, '32FC1', stamp=500 * 10**9))
-    rig.stream(lambda: [*rig.plain(frames[0])[:2], late], lambda: 's apart' in rig.status)
-    assert 'camera.max_gap' in rig.status
-
-
-def test_parameters_the_service_and_the_lifecycle(rig, frames):
-    rig.start('detector', '-p', 'autostart:=false')
-    heard = rig.listen('detections')
-
-    def camera():
-        return rig.plain(frames[0])
-
-    def change(transition):
-        return rig.call(
-            ChangeState, '/detector/change_state', transition=Transition(id=transition)
-        ).success
-
-    def put(name, value):
-        wanted = [Parameter(name, value=value).to_parameter_msg()]
-        return rig.call(SetParameters, '/detector/set_parameters', parameters=wanted).results[0]
-
-    refused = rig.call(NextResult, '/detector/next_result', camera)
-    assert (refused.success, 'not active' in refused.message) == (False, True)
-    assert change(Transition.TRANSITION_CONFIGURE)
-    assert change(Transition.TRANSITION_ACTIVATE)
-    rig.stream(camera, lambda: heard)
-    assert rig.call(NextResult, '/detector/next_result', camera).detections.detections
-
-    described = rig.call(
-        DescribeParameters, '/detector/describe_parameters', names=list(Settings().flat())
-    ).descriptors
-    assert len([d for d in described if d.description]) == len(Settings().flat())
-    assert not put('detection.min_score', 1.5).successful
-    assert 'no such detector model' in put('detection.model', 'nowhere').reason
-    assert put('camera.depth_fov', [75.0, 65.0]).successful
-    assert put('detection.min_score', 1).successful
-    answer = rig.call(NextResult, '/detector/next_result', camera)
-    assert (answer.success, answer.detections.detections) == (True, [])
-
-    assert change(Transition.TRANSITION_DEACTIVATE)
-    assert rig.node.wait(PATIENCE, lambda: not rig.node.count_subscribers('/rgb/image'))
-    assert change(Transition.TRANSITION_CLEANUP)
-
-
-@pytest.mark.parametrize(
-    ('moment', 'stop'),
-    [
-        ('start', signal.SIGINT),
-        ('warm-up', signal.SIGINT),
-        ('idle', signal.SIGTERM),
-        ('busy', signal.SIGINT),
-    ],
-)
-def test_a_signal_ends_it_quietly(moment, stop, rig, frames, monkeypatch, tmp_path):
-    if moment == 'warm-up':
-        monkeypatch.setenv('NUMBA_CACHE_DIR', str(tmp_path / 'empty'))
-    process, heard = rig.start('perception'), rig.listen('inpainted/points')
-    moments = {
-        'start': lambda: 'numpy' in Path(f'/proc/{process.pid}/maps').read_text(),
-        'warm-up': lambda: 'Compiling' in rig.log,
-        'idle': lambda: 'ready' in rig.log,
-        'busy': lambda: len(heard) > 2,
+@pytest.mark.skipif(not message_class(BOXES), reason='vision_msgs is not installed')
+def test_another_nodes_boxes_get_masks(rig, shots):
+    rig.start('detector', '-p', 'detection.boxes_topic:=boxes')
+    truth, heard = shots[0].chairs[0], rig.listen('detections')
+    x, y, width, height = map(float, cv2.boundingRect(truth.astype(np.uint8)))
+    centre = {'position': {'x': x + width / 2, 'y': y + height / 2}}
+    seat = {
+        'bbox': {'center': centre, 'size_x': width, 'size_y': height},
+        'results': [{'hypothesis': {'class_id': 'seat', 'score': 0.8}}],
     }
-    rig.stream(lambda: rig.plain(frames[0]) if moment == 'busy' else [], moments[moment])
-    segments = re.findall(
-        r'(/dev/shm/fastrtps_[0-9a-f]{16})_el',
-        ' '.join(map(os.path.realpath, Path(f'/proc/{process.pid}/fd').iterdir())),
-    )
-    process.send_signal(stop)
-    assert process.wait(PATIENCE) == 0
-    assert segments or moment == 'start'
-    assert not any(map(os.path.exists, segments))
-    assert 'Traceback' not in rig.log
-    assert 'ERROR' not in rig.log
+
+    def both():
+        camera = rig.plain(shots[0].frame)
+        return [
+            *camera,
+            ('/boxes', BOXES, {'header': camera[1][2]['header'], 'detections': [seat]}),
+        ]
+
+    rig.stream(both, lambda: heard)
+    (found,) = read_detections(heard[0])
+    assert (found.label, found.track) == ('seat', 1)
+    assert iou(found.mask.full((640, 480)), truth) > 0.55
 
 
-def test_a_wrong_parameter_stops_it_with_one_line(rig):
-    assert rig.start('detector', '-p', 'detection.min_score:=7.0').wait(PATIENCE) == 1
-    assert rig.log.startswith('detector: detection.min_score cannot be 7.0')
-    assert len(rig.log.splitlines()) == 1
-
-
-@pytest.mark.flaky(reruns=2)  # under load, Fast DDS has been slow to discover the player
-def test_play_loops_with_a_clock_and_doctor_sees_a_healthy_camera(rig, frames, tmp_path):
-    assert 'problem: no image topic is published' in cli('doctor').stdout
-    ticks, heard = (
-        rig.listen('/clock', message_class('rosgraph_msgs/msg/Clock')),
-        rig.listen('detections'),
-    )
-    rig.start('detector', '-p', 'use_sim_time:=true')
-    bag = write_bag(tmp_path / 'bag', camera_messages(frames))
-    with running(
-        [*COMMAND, 'play', str(bag), '--loop', '--clock', '--rate', '0.5'], stderr=subprocess.PIPE
-    ) as player:
-        assert rig.node.wait(PATIENCE, lambda: len(heard) > 9 and len(ticks) > 9)
-        report = cli('doctor')
-        player.send_signal(signal.SIGINT)
-        assert b'Traceback' not in player.communicate()[1]
-    assert {stamp_of(message) for message in heard} == {frame.stamp for frame in frames}
-    assert {tick.clock.sec * 10**9 + tick.clock.nanosec for tick in ticks} == {
-        frame.stamp for frame in frames
-    }
-    assert (report.returncode, '/detector: running' in report.stdout) == (0, True), report.stdout
-
-
-def test_a_slow_worker_takes_only_the_newest_job():
-    worker, done, started, release, finished = Worker(), [], *(threading.Event() for _ in range(3))
-    worker.offer(lambda: (started.set(), release.wait()))
-    started.wait()
-    for number in range(5):
-        worker.offer(lambda number=number: (done.append(number), finished.set()))
-    release.set()
-    finished.wait()
-    worker.stop()
-    assert (done, worker.dropped) == ([4], 4)
+def test_the_example_node_measures_the_nearest_glass(rig, frames):
+    for name in ('cv_bridge', 'message_filters'):
+        pytest.importorskip(name, exc_type=ImportError)
+    rig.start('perception')
+    heard = rig.listen('nearest_glass', message_class('geometry_msgs/msg/PointStamped'))
+    with running([sys.executable, str(ROOT / 'examples' / 'nearest_glass.py')]):
+        rig.stream(lambda: rig.plain(frames[0]), lambda: heard)
+    cloud, source = (getattr(Pipeline()(frames[0]).inpainted, k) for k in ('cloud', 'source'))
+    assert heard[0].point.z == pytest.approx(cloud['z'][source == 3].min(), abs=0.05)

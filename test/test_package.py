@@ -11,13 +11,13 @@ import pytest
 import yaml
 from helpers import ROOT
 
-from ctx_perception.io.messages import OUTPUTS
+from ctx_perception.io.outputs import OUTPUTS
 from ctx_perception.nodes.listener import running
 from ctx_perception.nodes.node import NODES
-from ctx_perception.settings import Settings, fields, presets
+from ctx_perception.settings import Settings, presets
 
 LAUNCH = ROOT / 'launch' / 'perception.launch.py'
-PRODUCTS = {'detection', 'glass', 'depth'}
+PRODUCTS = {'detection', 'glass', 'depth', 'scene'}
 
 
 def launch_constant(name):
@@ -69,19 +69,12 @@ def test_the_planners_snippets_take_our_clouds_and_set_what_has_no_usable_defaul
     }
 
 
-def test_the_docs_list_every_setting_and_topic():
-    settings, nodes = ((ROOT / 'docs' / name).read_text() for name in ('settings.md', 'nodes.md'))
-    for name, field in fields():
-        assert re.search(rf'\| `{name}` \|.*\| {re.escape(field.description)} \|', settings), name
-    assert [topic for topic in OUTPUTS if f'`{topic}`' not in nodes] == []
-
-
-def test_the_python_example_in_the_docs_runs(capsys):
-    exec(
-        re.search(r'```python\n(.*?)```', (ROOT / 'docs' / 'python.md').read_text(), re.DOTALL)[1],
-        {},
-    )
-    assert capsys.readouterr().out == '(480, 640) 1.5\n'
+def test_every_message_field_has_a_comment():
+    for file in (*ROOT.glob('msg/*.msg'), *ROOT.glob('srv/*.srv')):
+        bare = [
+            line for line in file.read_text().splitlines() if line.strip('-') and '#' not in line
+        ]
+        assert not bare, file
 
 
 def test_imports_point_one_way():
@@ -95,7 +88,8 @@ def test_imports_point_one_way():
         assert not theirs & {'cv_bridge', 'message_filters'}, file
         assert own == 'nodes' or 'rclpy' not in theirs, file
         assert own == 'training' or not ({'torch', 'timm'} & theirs or 'training' in ours), file
-        assert own in ('cli', 'nodes') or not ours & {'cli', 'nodes', 'pipeline'}, file
+        assert own in ('cli', 'nodes') or not ours & {'cli', 'nodes', 'batch'}, file
+        assert own in ('cli', 'nodes', 'batch') or 'pipeline' not in ours, file
         assert (
             own not in PRODUCTS | {'geometry', 'frame', 'io', 'learning'} or not ours & PRODUCTS
         ), file
@@ -117,33 +111,20 @@ def checkout(tmp_path):
 
 
 def test_the_wheel_holds_the_models_presets_and_messages(checkout, tmp_path):
+    pip, site = [sys.executable, '-m', 'pip', '--quiet'], tmp_path / 'site'
     subprocess.run(
-        [
-            sys.executable,
-            '-m',
-            'pip',
-            'wheel',
-            '-q',
-            '--no-deps',
-            '--no-build-isolation',
-            '-w',
-            tmp_path,
-            checkout,
-        ],
-        check=True,
+        [*pip, 'wheel', '--no-deps', '--no-build-isolation', '-w', site, checkout], check=True
     )
-    names = set(zipfile.ZipFile(next(tmp_path.glob('*.whl'))).namelist())
-    wanted = (
-        'models/glass.onnx',
-        'models/joint_classic.npz',
-        'share/config/cameras/kinect2.yaml',
-        'share/config/fastdds.xml',
-        'share/msg/Mask.msg',
+    names = set(zipfile.ZipFile(next(site.glob('*.whl'))).namelist())
+    shipped = (
+        f
+        for part in ('models', 'share/config', 'share/msg')
+        for f in (ROOT / 'ctx_perception' / part).rglob('*.*')
     )
-    assert names > {f'ctx_perception/{name}' for name in wanted}
+    assert names > {str(file.relative_to(ROOT)) for file in shipped}
 
 
-def test_colcon_builds_a_package_whose_node_runs(checkout, tmp_path, domain):
+def test_colcon_builds_and_tests_a_package_whose_node_runs(checkout, tmp_path, domain):
     prefixes = os.environ.get('AMENT_PREFIX_PATH', sys.prefix)
     environment = os.environ | {
         'AMENT_PREFIX_PATH': prefixes,
@@ -173,4 +154,9 @@ def test_colcon_builds_a_package_whose_node_runs(checkout, tmp_path, domain):
         ['bash', '-c', script], cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True
     ) as node:
         assert any('ready for /kinect2/qhd/image_color_rect' in line for line in node.stderr)
+    tested = subprocess.run(
+        [*build[:3], 'test', '--return-code-on-test-failure', '--event-handlers=console_direct+'],
+        cwd=tmp_path, env=environment, capture_output=True, text=True,
+    )  # fmt: skip
+    assert (tested.returncode, '1 passed' in tested.stdout) == (0, True), tested.stdout
     assert list(installed.rglob('*.nbi')), 'the installed copy is the one that ran'

@@ -23,8 +23,8 @@ from hypothesis import strategies as st
 
 from ctx_perception.errors import InputError
 from ctx_perception.frame import to_millimetres
+from ctx_perception.io.annotations import Annotations
 from ctx_perception.io.folders import write_frame
-from ctx_perception.io.labels import Annotations
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.settings import Settings
 

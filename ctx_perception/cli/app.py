@@ -2,7 +2,7 @@
 
 import typer
 
-from ctx_perception.cli import bench, demo, doctor, evaluate, play, run, train, view
+from ctx_perception.cli import adapt, bench, demo, doctor, evaluate, play, run, train, view
 
 app = typer.Typer(
     help='See what a depth camera misses: half-hidden objects, glass, and the depth under glass.',
@@ -13,7 +13,17 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command(context_settings={'allow_extra_args': True, 'ignore_unknown_options': True})(play.play)
-for command in (bench.bench, view.view, doctor.doctor, demo.demo, train.simulate):
+for command in (
+    adapt.pick,
+    adapt.adapt,
+    adapt.refit,
+    bench.bench,
+    view.view,
+    doctor.doctor,
+    demo.demo,
+    train.simulate,
+    train.export_detr,
+):
     app.command()(command)
 app.command('eval')(evaluate.evaluate)
 app.add_typer(train.app, name='train')

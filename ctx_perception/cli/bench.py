@@ -10,6 +10,7 @@ from typer import Option, echo
 from ctx_perception.cli import options
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.pipeline import Pipeline
+from ctx_perception.process import prepare_threads
 
 
 def bench(
@@ -23,6 +24,7 @@ def bench(
 ) -> None:
     """Time every frame: decoded frame in, every result out, cloud included."""
     settings = options.settings_from(camera, config, assignments, {'threads': threads})
+    prepare_threads()
     pipeline = Pipeline(settings, options.products(only))
     times: list[float] = []
     with open_recording(path, settings) as source:

@@ -25,7 +25,7 @@ def demo(
     frames: Annotated[int, Option(min=1, help='The length of the rendered scene.')] = 45,
     rviz: Annotated[bool, Option(help='Open RViz, where there is one.')] = True,
 ) -> None:
-    """Play a scene through the three nodes, and draw what they publish."""
+    """Play a scene through the four nodes, and draw what they publish."""
     nodes = require('ctx_perception.nodes.demo', options.ROS_REMEDY)
     nodes.keep_to_this_machine()
     with ExitStack() as stack:

@@ -4,9 +4,9 @@ import logging
 import signal
 import sys
 
-from ctx_perception.errors import InputError
+from ctx_perception.errors import InputError, one_line
 from ctx_perception.extras import require
-from ctx_perception.nodes.environment import keep_freed_memory
+from ctx_perception.process import keep_freed_memory
 
 
 def main() -> None:
@@ -18,9 +18,7 @@ def main() -> None:
     keep_freed_memory()
     try:
         require('ctx_perception.cli.app', 'activate the venv that holds the libraries').app()
-    except InputError as error:
-        sys.exit(f'error: {error}')
-    except OSError as error:
-        sys.exit(f'error: {error.filename or "cannot go on"}: {error.strerror or error}')
+    except (InputError, OSError) as error:
+        sys.exit(f'error: {one_line(error)}')
     except KeyboardInterrupt:
         sys.exit(130)

@@ -3,16 +3,21 @@
 import itertools
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
+from ctx_perception.cli.options import refuse_to_replace
+from ctx_perception.detection.classic.fitting import Corpus, Design, fit_classic
+from ctx_perception.detection.foreign import ForeignDetector
 from ctx_perception.errors import InputError
 from ctx_perception.extras import from_extra
 from ctx_perception.glass.segmenter import train_field
+from ctx_perception.io.labelled import LabelledFolder
 from ctx_perception.io.labels import labelled_glass
+from ctx_perception.network import Runtime
 from ctx_perception.simulation import dataset
 
 app = typer.Typer(
@@ -34,19 +39,23 @@ def simulate(
     size: Annotated[tuple[int, int], Option(help='Width and height.')] = (384, 288),
     scenes: Annotated[dataset.Scenes, Option(help='What they hold.')] = dataset.Scenes.MIXED,
 ) -> None:
-    """Render labelled glass into the real RGB-D frames of each FOLDER."""
+    """Render labelled glass or desks into the real RGB-D frames of each FOLDER."""
     numbers = range(first, first + frames)
-    if (out / 'rgb').exists() and not (out / 'instances').exists():
-        raise InputError(f'{out} holds frames that were not simulated; choose another --out')
+    glass_only = scenes not in (dataset.Scenes.DESKS, dataset.Scenes.STACKS)
+    if (out / 'rgb').exists() and not (glass_only and (out / 'instances').exists()):
+        raise InputError(f'{out} holds other frames; choose another --out')
     for _ in tqdm(
         dataset.simulate(folders, out, numbers, size, scenes), total=frames, disable=None
     ):
         pass
 
 
-def _refuse_to_replace(out: Path) -> None:
-    if out.exists():
-        raise InputError(f'{out} exists; remove it or choose another --out')
+def _train_network(
+    task: Any, out: Path, steps: int, batch: int, threads: int, start: Path | None
+) -> None:
+    loop, export = (from_extra(f'ctx_perception.training.{n}', 'train') for n in ('loop', 'export'))
+    loop.train(task, loop.Schedule(steps, batch, threads, start=start), out)
+    export.export(task, out)
 
 
 class Method(str, Enum):
@@ -72,34 +81,94 @@ def glass(
         Method, Option(help='The network, which needs PyTorch, or a field.')
     ] = Method.NETWORK,
     evidence: Annotated[Evidence, Option(help="A field's evidence.")] = Evidence.CLASSIC,
+    network: Annotated[str, Option(help='For that evidence; by default the shipped one.')] = '',
     frames: Annotated[int, Option(min=1, help='Frames of each folder that a field takes.')] = 200,
     steps: Steps = 17000,
     threads: Threads = 2,
     start: Start = None,
 ) -> None:
     """Train the glass network or a random field on frames with masks in glass/."""
-    _refuse_to_replace(out)
+    refuse_to_replace(out)
     if method is Method.NETWORK:
-        loop = from_extra('ctx_perception.training.loop', 'train')
         task = from_extra('ctx_perception.training.glass', 'train').GlassTask(folders)
-        loop.train(task, loop.Schedule(steps, 12, threads, start=start), out)
+        _train_network(task, out, steps, 12, threads, start)
     else:
         labelled = (pair for f in folders for pair in itertools.islice(labelled_glass(f), frames))
-        train_field(
-            tqdm(labelled, unit='frame', disable=None), method.value, evidence.value, threads
-        ).save(out)
+        source = (
+            Runtime(threads).network('glass', network) if evidence is Evidence.NETWORK else None
+        )
+        train_field(tqdm(labelled, unit='frame', disable=None), method.value, source).save(out)
+
+
+class Votes(str, Enum):
+    """What `train detector` trains."""
+
+    CLASSIC = 'classic'
+    NETWORK = 'network'
 
 
 @app.command()
 def detector(
-    folder: Annotated[Path, Argument(help='A frame folder with annotations.json.')],
+    folders: Annotated[
+        list[Path],
+        Argument(metavar='FOLDER...', help='Frame folders; the first has annotations.json.'),
+    ],
     out: Model,
-    steps: Steps = 9000,
+    method: Annotated[
+        Votes | None,
+        Option(
+            help='By default classic; the network, which needs PyTorch, for a MODEL named *.onnx.'
+        ),
+    ] = None,
+    teacher: Annotated[
+        Path | None, Option(help='An ONNX detector that names regions without annotations.')
+    ] = None,
+    colour_only: Annotated[
+        bool, Option('--colour-only', help='A classic model that will be given no depth.')
+    ] = False,
+    steps: Steps = 20000,
     threads: Threads = 2,
     start: Start = None,
 ) -> None:
-    """Train the voting network on frames with COCO annotations."""
-    _refuse_to_replace(out)
-    loop = from_extra('ctx_perception.training.loop', 'train')
-    task = from_extra('ctx_perception.training.detector', 'train').DetectorTask(folder)
-    loop.train(task, loop.Schedule(steps, 8, threads, start=start), out)
+    """Train a detector of your own classes on frames with COCO annotations."""
+    refuse_to_replace(out)
+    classes = LabelledFolder(folders[0]).classes
+    if not classes:
+        raise InputError(f'{folders[0]}: needs annotations.json, with at least one category')
+    if method is Votes.NETWORK or (method is None and out.suffix == '.onnx'):
+        named = ForeignDetector(Runtime(threads).open(teacher), teacher) if teacher else None
+        task = from_extra('ctx_perception.training.detector', 'train').DetectorTask(folders, named)
+        _train_network(task, out, steps, 6, threads, start)
+    else:
+        frames = itertools.chain.from_iterable(map(LabelledFolder, folders))
+        design = Design(shapes=not colour_only)
+        fit_classic(Corpus.of(frames, classes, design), design).save(out)
+
+
+@app.command()
+def scene(
+    folders: Annotated[
+        list[Path], Argument(metavar='FOLDER...', help='Frame folders with regions.')
+    ],
+    out: Model,
+    steps: Annotated[
+        int, Option(min=0, help='Training steps; 0 keeps the network of --start.')
+    ] = 0,
+    threads: Threads = 2,
+    start: Start = None,
+) -> None:
+    """Make a scene model from a detector network's checkpoint, and fit boundaries and support."""
+    refuse_to_replace(out)
+    if not (steps or start):
+        raise InputError('give --start with the checkpoint of `train detector`, or --steps')
+    task = from_extra('ctx_perception.training.detector', 'train').SceneTask(folders, None)
+    _train_network(task, out, steps, 6, threads, start)
+
+
+def export_detr(
+    out: Annotated[Path, Option(help='The ONNX file to write.')],
+    name: Annotated[str, Option(help="The hub's model, or a folder.")] = 'facebook/detr-resnet-50',
+) -> None:
+    """Download DETR from the Hugging Face hub, as a file for --detector-model."""
+    refuse_to_replace(out)
+    from_extra('ctx_perception.training.detr', 'train').export_detr(name, out)

@@ -50,7 +50,7 @@ def view(
         )
     sides = (
         (frame.depth, frame.rgb, -shift),
-        (result.inpainted.depth, draw_glass(frame.rgb, result.glass), shift),
+        (result.inpainted.depth, draw_glass(frame.rgb, result.glass.instances), shift),
     )
     for depth, rgb, offset in sides:
         window.add_geometry(

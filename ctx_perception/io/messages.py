@@ -4,31 +4,26 @@ A message is described by a dict of its fields. `nodes.messages` turns that into
 and `io.result_bag` into a bag's. Fields that are left out keep their defaults.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ctx_perception import drawing
 from ctx_perception.frame import Frame
-from ctx_perception.geometry.boxes import Box3D
+from ctx_perception.geometry.boxes import Box3D, quaternion
 from ctx_perception.geometry.cloud import POINT
 from ctx_perception.results import (
-    Box,
     Detection,
     Glass,
-    GlassInstance,
     Inpainted,
     Mask,
-    Result,
+    Scene,
     Source,
 )
 
 Fields = dict[str, Any]
 
 _FLOAT32 = 7
-_LINE_LIST, _TEXT, _DELETE_ALL = 5, 9, 3
-_EDGES = [(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]
+_ENCODINGS = {'uint8': 'mono8', 'uint16': '16UC1', 'float32': '32FC1'}
 
 
 def stamp(nanoseconds: int) -> Fields:
@@ -42,8 +37,8 @@ def header(frame: Frame) -> Fields:
 
 
 def image(frame: Frame, pixels: np.ndarray) -> Fields:
-    """sensor_msgs/Image with tight rows: rgb8, mono8 or 32FC1."""
-    encoding = 'rgb8' if pixels.ndim == 3 else '32FC1' if pixels.dtype == np.float32 else 'mono8'
+    """sensor_msgs/Image with tight rows: rgb8, mono8, 16UC1 or 32FC1."""
+    encoding = 'rgb8' if pixels.ndim == 3 else _ENCODINGS[pixels.dtype.name]
     return {
         'header': header(frame),
         'height': pixels.shape[0],
@@ -74,7 +69,8 @@ def _bytes(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def _cloud(frame: Frame, points: np.ndarray, *, dense: bool) -> Fields:
+def cloud(frame: Frame, points: np.ndarray, *, dense: bool) -> Fields:
+    """sensor_msgs/PointCloud2 of (rows, columns) points."""
     return {
         'header': header(frame),
         'height': points.shape[0],
@@ -90,16 +86,17 @@ def _cloud(frame: Frame, points: np.ndarray, *, dense: bool) -> Fields:
     }
 
 
-def _vector(values: np.ndarray) -> Fields:
+def vector(values: np.ndarray) -> Fields:
+    """A point, vector or quaternion."""
     return dict(zip('xyzw', values.tolist(), strict=False))
 
 
 def _pose(box: Box3D) -> Fields:
-    return {'position': _vector(box.centre), 'orientation': _vector(box.quaternion)}
+    return {'position': vector(box.centre), 'orientation': vector(box.quaternion)}
 
 
 def _box_3d(box: Box3D) -> Fields:
-    return {'pose': _pose(box), 'size': _vector(box.size)}
+    return {'pose': _pose(box), 'size': vector(box.size)}
 
 
 def _mask(mask: Mask) -> Fields:
@@ -108,7 +105,12 @@ def _mask(mask: Mask) -> Fields:
     return {'x': mask.x, 'y': mask.y, 'width': width, 'height': height, 'data': data}
 
 
-def _detections(frame: Frame, detections: list[Detection]) -> Fields:
+def _supporter(region: int | None) -> int:
+    return -1 if region is None else region
+
+
+def detections(frame: Frame, found: list[Detection]) -> Fields:
+    """Our Detections."""
     described = [
         {
             'label': d.label,
@@ -118,40 +120,14 @@ def _detections(frame: Frame, detections: list[Detection]) -> Fields:
             'mask': _mask(d.mask),
             'visible_fraction': d.visible_fraction,
             'track': d.track or 0,
+            'cut_by_frame': d.cut_by_frame,
+            'hidden_by': np.array(d.hidden_by, np.uint32),
+            'supported_by': _supporter(d.supported_by),
             **({'has_box_3d': True, 'box_3d': _box_3d(d.box_3d)} if d.box_3d else {}),
         }
-        for d in detections
+        for d in found
     ]
     return {'header': header(frame), 'detections': described}
-
-
-def _markers(frame: Frame, boxes: list[tuple[str, Box3D, drawing.Colour]]) -> Fields:
-    """Each array first deletes the last one's markers, so that none needs a lifetime."""
-    markers: list[Fields] = [{'header': header(frame), 'ns': 'clear', 'action': _DELETE_ALL}]
-    for number, (text, box, colour) in enumerate(boxes):
-        rgba = dict(zip('rgba', [*(c / 255 for c in colour), 1.0], strict=True))
-        shared = {'header': header(frame), 'id': number, 'color': rgba}
-        corners = [_vector(corner) for corner in box.corners]
-        points = [corners[end] for edge in _EDGES for end in edge]
-        above = box.centre + box.rotation[:, 2] * (box.size[2] / 2 + 0.04)
-        markers += [
-            shared | {'ns': 'boxes', 'type': _LINE_LIST, 'scale': {'x': 0.005}, 'points': points},
-            shared | {'ns': 'labels', 'type': _TEXT, 'scale': {'z': 0.05}, 'text': text,
-                      'pose': {'position': _vector(above)}},
-        ]  # fmt: skip
-    return {'markers': markers}
-
-
-def _detection_markers(frame: Frame, detections: list[Detection]) -> Fields:
-    return _markers(
-        frame, [(d.label, d.box_3d, drawing.colour_of(d.label)) for d in detections if d.box_3d]
-    )
-
-
-def _glass_markers(frame: Frame, inpainted: Inpainted) -> Fields:
-    return _markers(
-        frame, [(o.instance.kind, o.box_3d, drawing.GLASS_COLOUR) for o in inpainted.objects]
-    )
 
 
 def _vision_detection(frame: Frame, detection: Detection, box: Fields) -> Fields:
@@ -165,7 +141,8 @@ def _vision_detection(frame: Frame, detection: Detection, box: Fields) -> Fields
     }
 
 
-def _vision_2d(frame: Frame, detections: list[Detection]) -> Fields:
+def vision_2d(frame: Frame, detections: list[Detection]) -> Fields:
+    """vision_msgs/Detection2DArray, of the whole boxes."""
     described = []
     for detection in detections:
         x, y, width, height = detection.box
@@ -178,16 +155,18 @@ def _vision_2d(frame: Frame, detections: list[Detection]) -> Fields:
     return {'header': header(frame), 'detections': described}
 
 
-def _vision_3d(frame: Frame, detections: list[Detection]) -> Fields:
+def vision_3d(frame: Frame, detections: list[Detection]) -> Fields:
+    """vision_msgs/Detection3DArray."""
     described = [
-        _vision_detection(frame, d, {'center': _pose(d.box_3d), 'size': _vector(d.box_3d.size)})
+        _vision_detection(frame, d, {'center': _pose(d.box_3d), 'size': vector(d.box_3d.size)})
         for d in detections
         if d.box_3d
     ]
     return {'header': header(frame), 'detections': described}
 
 
-def _instances(frame: Frame, glass: Glass) -> Fields:
+def instances(frame: Frame, glass: Glass) -> Fields:
+    """Our GlassInstances."""
     described = [
         {
             'id': instance.id,
@@ -196,42 +175,15 @@ def _instances(frame: Frame, glass: Glass) -> Fields:
             'mask': _mask(instance.mask),
             'elevation_columns': instance.elevation.shape[1],
             'elevation': instance.elevation.ravel(),
+            'supported_by': _supporter(instance.supported_by),
         }
         for instance in glass.instances
     ]
     return {'header': header(frame), 'instances': described}
 
 
-def _read_mask(mask: Any) -> Mask:
-    return Mask(
-        mask.x, mask.y, np.frombuffer(mask.data, np.uint8).reshape(mask.height, mask.width) > 0
-    )
-
-
-def read_detections(message: Any) -> list[Detection]:
-    """The inverse of what `detections` carries, less the 3D boxes."""
-
-    def box(entry: Any) -> Box:
-        return Box(entry.x, entry.y, entry.width, entry.height)
-
-    return [
-        Detection(d.label, d.score, box(d.box), box(d.visible_box), _read_mask(d.mask),
-                  d.visible_fraction, track=d.track or None)
-        for d in message.detections
-    ]  # fmt: skip
-
-
-def read_instances(message: Any) -> list[GlassInstance]:
-    """The inverse of what `glass/instances` carries."""
-    instances = []
-    for entry in message.instances:
-        elevation = np.array(entry.elevation, np.float32).reshape(-1, entry.elevation_columns)
-        mask = _read_mask(entry.mask)
-        instances.append(GlassInstance(entry.id, entry.kind, entry.score, mask, elevation))
-    return instances
-
-
-def _objects(frame: Frame, inpainted: Inpainted) -> Fields:
+def objects(frame: Frame, inpainted: Inpainted) -> Fields:
+    """Our GlassObjects."""
     described = [
         {'id': i.id, 'kind': i.kind, 'score': i.score, 'confidence': sure, 'box_3d': _box_3d(box)}
         for i, box, sure in inpainted.objects
@@ -239,50 +191,29 @@ def _objects(frame: Frame, inpainted: Inpainted) -> Fields:
     return {'header': header(frame), 'objects': described}
 
 
-def _glass_points(frame: Frame, inpainted: Inpainted) -> Fields:
-    return _cloud(frame, inpainted.cloud[inpainted.source == Source.GLASS.value][None], dense=True)
+def glass_points(frame: Frame, inpainted: Inpainted) -> Fields:
+    """The cloud of the glass alone."""
+    return cloud(frame, inpainted.cloud[inpainted.source == Source.GLASS.value][None], dense=True)
 
 
-class Output(NamedTuple):
-    """A topic's product, its type, and its message from the frame and that product's result."""
+def scene(frame: Frame, parsed: Scene) -> Fields:
+    """Our Scene."""
 
-    product: str
-    type: str
-    make: Callable[[Frame, Any], Fields]
+    def point(value: np.ndarray | None) -> Fields:
+        return vector(np.full(3, np.nan) if value is None else value)
 
-    def describe(self, result: Result) -> Fields:
-        """The message for `result`."""
-        parts = {'detections': result.detections, 'glass': result.glass, 'depth': result.inpainted}
-        return self.make(result.frame, parts[self.product])
-
-
-_IMAGE, _CLOUD = 'sensor_msgs/msg/Image', 'sensor_msgs/msg/PointCloud2'
-_MARKERS = 'visualization_msgs/msg/MarkerArray'
-
-# In order of publication: what a robot acts on comes before what people look at.
-OUTPUTS = {
-    'glass/instances': Output('glass', 'ctx_perception/msg/GlassInstances', _instances),
-    'detections': Output('detections', 'ctx_perception/msg/Detections', _detections),
-    'detections/boxes_2d': Output('detections', 'vision_msgs/msg/Detection2DArray', _vision_2d),
-    'detections/boxes_3d': Output('detections', 'vision_msgs/msg/Detection3DArray', _vision_3d),
-    'glass/objects': Output('depth', 'ctx_perception/msg/GlassObjects', _objects),
-    'glass/points': Output('depth', _CLOUD, _glass_points),
-    'glass/mask': Output('glass', _IMAGE, lambda f, glass: image(f, glass.mask)),
-    'inpainted/camera_info': Output(
-        'depth', 'sensor_msgs/msg/CameraInfo', lambda f, _: camera_info(f)
-    ),
-    'inpainted/depth': Output('depth', _IMAGE, lambda f, filled: image(f, filled.depth)),
-    'inpainted/source': Output('depth', _IMAGE, lambda f, filled: image(f, filled.source)),
-    'inpainted/points': Output(
-        'depth', _CLOUD, lambda f, filled: _cloud(f, filled.cloud, dense=False)
-    ),
-    'glass/probability': Output('glass', _IMAGE, lambda f, glass: image(f, glass.probability)),
-    'detections/markers': Output('detections', _MARKERS, _detection_markers),
-    'glass/markers': Output('depth', _MARKERS, _glass_markers),
-    'detections/image': Output(
-        'detections', _IMAGE, lambda f, found: image(f, drawing.draw_detections(f.rgb, found))
-    ),
-    'glass/image': Output(
-        'glass', _IMAGE, lambda f, glass: image(f, drawing.draw_glass(f.rgb, glass))
-    ),
-}
+    own = {'header': header(frame) | {'stamp': stamp(parsed.stamp or 0)}}
+    return own | {
+        'orientation': vector(quaternion(parsed.axes.T)),
+        'up': vector(parsed.up),
+        'camera_height': np.nan if parsed.camera_height is None else parsed.camera_height,
+        'planes': [
+            p._asdict() | {'normal': vector(p.normal), 'outline': list(map(vector, p.outline))}
+            for p in parsed.planes
+        ],
+        'regions': [
+            r._asdict() | {'centre': point(r.centre), 'contact': point(r.contact)}
+            for r in parsed.regions
+        ],
+        'ids': image(frame, parsed.ids) | own,
+    }

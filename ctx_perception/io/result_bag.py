@@ -13,7 +13,8 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from ctx_perception.io.files import PARTIAL_PREFIX, SHARE, read_text
-from ctx_perception.io.messages import OUTPUTS, Fields
+from ctx_perception.io.messages import Fields
+from ctx_perception.io.outputs import OUTPUTS
 from ctx_perception.results import Result
 
 STORAGE_FILE = 'results.mcap'

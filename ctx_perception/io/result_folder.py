@@ -18,19 +18,20 @@ from ctx_perception.io.clouds import write_cloud
 from ctx_perception.io.files import PARTIAL_PREFIX, read_json, write_whole
 from ctx_perception.io.pictures import write_picture
 from ctx_perception.io.result_bag import STORAGE_FILE
-from ctx_perception.results import Detection, Mask, Result
+from ctx_perception.results import Detection, Mask, Plane, Region, Result, Scene
 
 FORMAT_VERSION = 1
-MOVIE = 'overlay.mp4'
+MOVIE, REPORT = 'overlay.mp4', 'report.html'
 _MANIFEST, _INDEX = 'run.json', 'frames.csv'
 _LAYERS = {
     'detections': ('detections/{}.json',),
     'glass': ('glass/{}.png', 'glass_objects/{}.json'),
     'depth': ('depth/{}.png', 'source/{}.png'),
+    'scene': ('regions/{}.png', 'scene/{}.json'),
 }
 _OURS = (
     *(layer.partition('/')[0] for layers in _LAYERS.values() for layer in layers),
-    *('clouds', _INDEX, MOVIE, STORAGE_FILE, 'metadata.yaml', _MANIFEST),
+    *('clouds', _INDEX, MOVIE, REPORT, STORAGE_FILE, 'metadata.yaml', _MANIFEST),
 )
 
 
@@ -74,6 +75,7 @@ class ResultFolder:
 
     def begin(self, *, resume: bool) -> None:
         """Clear what an earlier run left: everything or, to resume, only half-written files."""
+        (self.path / _INDEX).unlink(missing_ok=True)
         stale = [p for name in ('', *_OURS) for p in (self.path / name).glob(f'{PARTIAL_PREFIX}*')]
         for path in stale + [self.path / name for name in _OURS[:-1] if not resume]:
             if path.is_dir() and not path.is_symlink():
@@ -88,10 +90,19 @@ class ResultFolder:
         layers += [f'clouds/{{}}.{self._cloud}'] if self._cloud else []
         return all((self.path / layer.format(name)).exists() for layer in layers)
 
-    def detections(self, name: str) -> list[dict[str, Any]]:
-        """The detections written for a frame, if they are among the products."""
-        file = self.path / 'detections' / f'{name}.json'
-        return read_json(file) if 'detections' in self._products else []
+    def is_complete(self, frames: int, whole_files: Collection[str]) -> bool:
+        """Whether a run of that many frames came to its end, and all that it wrote is there."""
+        if not all((self.path / name).exists() for name in (_INDEX, *whole_files)):
+            return False
+        with (self.path / _INDEX).open(errors='surrogateescape', newline='') as file:
+            names = [row[0] for row in csv.reader(file) if row][1:]
+        return len(names) == frames and all(map(self.has, names))
+
+    def written(self, product: str, name: str) -> Any:
+        """The JSON that was written for a frame; None if `product` is not among the products."""
+        return (
+            read_json(self.path / product / f'{name}.json') if product in self._products else None
+        )
 
     def write(self, result: Result) -> None:
         """Write one frame's files."""
@@ -108,6 +119,9 @@ class ResultFolder:
             write_picture(self.path / 'source' / f'{name}.png', result.inpainted.source)
             if self._cloud:
                 write_cloud(self.path / 'clouds' / f'{name}.{self._cloud}', result.inpainted.cloud)
+        if result.scene:
+            write_picture(self.path / 'regions' / f'{name}.png', result.scene.ids)
+            self._json(f'scene/{name}.json', _scene(result.scene))
 
     def list_frame(self, frame: Frame) -> None:
         """Add a frame to the index."""
@@ -150,11 +164,29 @@ def _detection(detection: Detection, size: tuple[int, int]) -> dict[str, Any]:
         'visible_fraction': round(detection.visible_fraction, 3),
         'track': detection.track,
         'box_3d': _box_3d(detection.box_3d),
+        'cut_by_frame': detection.cut_by_frame,
+        'hidden_by': detection.hidden_by,
+        'supported_by': detection.supported_by,
+    }
+
+
+def _scene(scene: Scene) -> dict[str, Any]:
+    def plain(entry: Plane | Region) -> dict[str, Any]:
+        values = entry._asdict().items()
+        return {k: _rounded(v, 4) if isinstance(v, float | np.ndarray) else v for k, v in values}
+
+    return {
+        'up': _rounded(scene.up, 5),
+        'axes': scene.axes.tolist(),  # in full, since a resumed run goes on from them
+        'camera_height': scene.camera_height and round(scene.camera_height, 4),
+        'planes': list(map(plain, scene.planes)),
+        'regions': list(map(plain, scene.regions)),
     }
 
 
 def _glass_objects(result: Result) -> list[dict[str, Any]]:
     placed = {o.instance.id: o for o in result.inpainted.objects} if result.inpainted else {}
+    confidences = {number: round(found.confidence, 3) for number, found in placed.items()}
     return [
         {
             'id': instance.id,
@@ -162,9 +194,8 @@ def _glass_objects(result: Result) -> list[dict[str, Any]]:
             'score': round(instance.score, 5),
             'mask': _mask(instance.mask, result.frame.camera.size),
             'box_3d': _box_3d(placed[instance.id].box_3d) if instance.id in placed else None,
-            'confidence': round(placed[instance.id].confidence, 3)
-            if instance.id in placed
-            else None,
+            'supported_by': instance.supported_by,
+            'confidence': confidences.get(instance.id),
         }
         for instance in (result.glass.instances if result.glass else [])
     ]

@@ -14,7 +14,8 @@ from ctx_perception.nodes.listener import Listener, node_command, running
 from ctx_perception.nodes.player import Player
 from ctx_perception.results import Result
 
-_NODES = ('detector', 'glass_segmenter', 'depth_inpainter')
+_NODES = ('detector', 'glass_segmenter', 'depth_inpainter', 'scene_parser')
+_DISPLAYS = SHARE / 'config' / 'perception.rviz'
 _START_SECONDS = 600
 _TRIES = 5
 _QUIET = ('--log-level', 'error')  # the first to be ready would warn of a silent camera
@@ -28,7 +29,7 @@ def keep_to_this_machine() -> None:
 
 
 def through_nodes(frames: Iterable[Frame], *, rviz: bool = False) -> Iterator[Result]:
-    """What three node processes publish for each frame. With `rviz`, it is shown there too."""
+    """What four node processes publish for each frame. With `rviz`, it is shown there too."""
     with ExitStack() as stack:
         node = stack.enter_context(client('demo'))
         processes = [stack.enter_context(running(node_command(name, _QUIET))) for name in _NODES]
@@ -44,13 +45,7 @@ def through_nodes(frames: Iterable[Frame], *, rviz: bool = False) -> Iterator[Re
         viewer = shutil.which('rviz2') if rviz and os.environ.get('DISPLAY') else None
         for index, frame in enumerate(frames):
             if viewer and not index:
-                command = [
-                    viewer,
-                    '-d',
-                    str(SHARE / 'config' / 'perception.rviz'),
-                    '-f',
-                    frame.frame_id,
-                ]
+                command = [viewer, '-d', str(_DISPLAYS), '-f', frame.frame_id]
                 stack.enter_context(running(command, stdout=subprocess.DEVNULL))
                 node.wait(20, lambda: node.count_subscribers('/inpainted/points') > 1)
             tries = (listener.result(player.publish(frame), 5) for _ in range(_TRIES))

@@ -12,7 +12,8 @@ import numpy as np
 from ctx_perception.frame import Frame
 from ctx_perception.geometry.cloud import POINT
 from ctx_perception.io.assembly import stamp_of
-from ctx_perception.io.messages import OUTPUTS, read_detections, read_instances
+from ctx_perception.io.outputs import OUTPUTS
+from ctx_perception.io.readers import read_detections, read_instances, read_scene
 from ctx_perception.nodes.client import Client
 from ctx_perception.nodes.messages import message_class
 from ctx_perception.results import Glass, Inpainted, Result
@@ -23,6 +24,7 @@ _TOPICS = (
     'glass/probability',
     'inpainted/source',
     'inpainted/points',
+    'scene',
 )
 
 
@@ -73,7 +75,7 @@ class Listener:
         self._heard.clear()
         if not complete:
             return None
-        detections, instances, probability, source, cloud = (heard[topic] for topic in _TOPICS)
+        detections, instances, probability, source, cloud, scene = map(heard.get, _TOPICS)
 
         def pixels(message: Any, dtype: Any) -> np.ndarray:
             return np.frombuffer(message.data, dtype).reshape(message.height, message.width)
@@ -84,4 +86,5 @@ class Listener:
             read_detections(detections),
             Glass(read_instances(instances), np.log(likely / (1 - likely)), frame.camera.size),
             Inpainted(points['z'].copy(), pixels(source, np.uint8), points, []),
+            read_scene(scene),
         )

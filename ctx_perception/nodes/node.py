@@ -1,12 +1,12 @@
-"""The four nodes, which differ only in their products."""
+"""The five nodes, which differ only in their products."""
 
 import functools
 import threading
 import time
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
-import cv2
 import rclpy
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
@@ -16,24 +16,31 @@ from rclpy.signals import SignalHandlerOptions
 
 from ctx_perception.errors import InputError
 from ctx_perception.io.assembly import Assembler, Pair, warm_up_decoding
-from ctx_perception.io.messages import OUTPUTS, read_instances
+from ctx_perception.io.markers import CLEAR
+from ctx_perception.io.outputs import OUTPUTS
+from ctx_perception.io.readers import read_boxes, read_instances
 from ctx_perception.nodes import parameters
 from ctx_perception.nodes.camera import CameraInput
-from ctx_perception.nodes.glass_input import GlassInput
 from ctx_perception.nodes.health import Health
 from ctx_perception.nodes.main import leave, on_signal
+from ctx_perception.nodes.matching import MatchedInput
 from ctx_perception.nodes.messages import fill, message_class
+from ctx_perception.nodes.scene_lane import SceneLane
 from ctx_perception.nodes.service import NextResultService
 from ctx_perception.nodes.worker import Worker
 from ctx_perception.pipeline import PRODUCTS, Pipeline
+from ctx_perception.process import prepare_threads
+from ctx_perception.results import Result
 from ctx_perception.settings import Settings
 
 NODES = {
     'detector': ('detections',),
     'glass_segmenter': ('glass',),
     'depth_inpainter': ('depth',),
+    'scene_parser': ('scene',),
     'perception': PRODUCTS,
 }
+_GLASS, _BOXES = 'glass/instances', 'vision_msgs/msg/Detection2DArray'
 _SUCCESS = TransitionCallbackReturn.SUCCESS
 
 
@@ -52,12 +59,13 @@ class PerceptionNode(LifecycleNode):
         self.add_on_set_parameters_callback(self._on_parameters)
         self._pipeline: Pipeline | None = None
         self._camera: CameraInput | None = None
-        self._glass: GlassInput | None = None
+        self._matched: MatchedInput | None = None
+        self._scene: SceneLane | None = None
         self._outputs: dict[str, Any] = {}
         self._publishing = threading.Lock()
         self._health = Health(self)
         self._service = NextResultService(self, self._products)
-        self.worker = Worker()
+        self.worker, self.scene_worker = Worker(), Worker()
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # runs whatever /clock does
         self.create_timer(0.25, self._watch, clock=steady)
         self.create_timer(1.0, self._report, clock=steady)
@@ -65,11 +73,13 @@ class PerceptionNode(LifecycleNode):
     def on_configure(self, _: Any) -> TransitionCallbackReturn:
         """Load and warm up, and advertise the outputs."""
         try:
-            self._pipeline = self._load(self._settings)
+            self._pipeline, self._scene = self._load(self._settings)
         except InputError as error:
             self.get_logger().error(str(error))
             return TransitionCallbackReturn.FAILURE
         self._pipeline.warm_up()
+        if self._scene:
+            self._scene.pipeline.warm_up()
         warm_up_decoding()
         self._outputs = {
             topic: self.create_publisher(kind, topic, 5)
@@ -80,9 +90,15 @@ class PerceptionNode(LifecycleNode):
 
     def on_activate(self, _: Any) -> TransitionCallbackReturn:
         """Subscribe."""
-        self._glass = GlassInput(self, self._offer) if self._takes_glass else None
+        if self._takes_glass:
+            kind = message_class(OUTPUTS[_GLASS].type)
+            self._matched = MatchedInput(self, _GLASS, kind, 'glass_segmenter', self._offer)
+        elif topic := self._boxes_topic(self._settings):
+            self._matched = MatchedInput(
+                self, topic, message_class(_BOXES), 'your detector', self._offer
+            )
         self._camera = CameraInput(
-            self, self._settings, self._glass.add_pair if self._glass else self._offer
+            self, self._settings, self._matched.add_pair if self._matched else self._offer
         )
         topics = self._camera.assembler.topics
         self.get_logger().info(f'ready for {topics["rgb"]} and {topics["depth"]}')
@@ -91,10 +107,11 @@ class PerceptionNode(LifecycleNode):
     def on_deactivate(self, _: Any) -> TransitionCallbackReturn:
         """Unsubscribe. Nothing is published after this returns."""
         with self._publishing:
-            for source in (self._camera, self._glass):
+            for source in (self._camera, self._matched):
                 if source:
                     source.close()
-            self._camera = self._glass = None
+            self._camera = self._matched = None
+            self.clear_markers()
         return _SUCCESS
 
     def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
@@ -102,55 +119,91 @@ class PerceptionNode(LifecycleNode):
         self.on_deactivate(state)
         for publisher in self._outputs.values():
             self.destroy_publisher(publisher)
-        self._pipeline, self._outputs = None, {}
+        self._pipeline, self._scene, self._outputs = None, None, {}
         return _SUCCESS
 
     on_shutdown = on_cleanup
 
-    def _load(self, settings: Settings) -> Pipeline:
-        cv2.setNumThreads(settings.threads)
-        return Pipeline(settings, self._products, glass_given=self._takes_glass)
+    def clear_markers(self) -> None:
+        """Take this node's markers out of RViz."""
+        for topic, publisher in self._outputs.items():
+            if topic.endswith('markers'):
+                publisher.publish(fill(publisher.msg_type(), {'markers': [CLEAR]}))
+
+    def _boxes_topic(self, settings: Settings) -> str:
+        return settings.detection.boxes_topic if 'detections' in self._products else ''
+
+    def _load(self, settings: Settings) -> tuple[Pipeline, SceneLane | None]:
+        if topic := self._boxes_topic(settings):
+            if not message_class(_BOXES):
+                raise InputError('detection.boxes_topic needs vision_msgs, which is not installed')
+            try:
+                self.resolve_topic_name(topic)
+            except Exception as error:  # rclpy's name errors share no narrower base
+                raise InputError(f'detection.boxes_topic cannot be {topic!r}') from error
+        prepare_threads()
+        aside = len(self._products) > 1
+        products = [name for name in self._products if not (aside and name == 'scene')]
+        pipeline = Pipeline(settings, products, glass_given=self._takes_glass)
+        if not (aside and settings.scene.rate):
+            return pipeline, None
+        return pipeline, SceneLane(settings, self.scene_worker, self._publish_scene, self._failed)
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
         before = self._settings
         try:
             after = parameters.changed(before, ((p.name, p.value) for p in changes))
             if self._pipeline and after != before:
-                pipeline = self._load(after)
+                pipeline, self._scene = self._load(after)
                 pipeline.tracker, self._pipeline = self._pipeline.tracker, pipeline
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
         self._settings = after
-        if self._camera and (after.topics, after.camera) != (before.topics, before.camera):
+        inputs = [(s.topics, s.camera, s.detection.boxes_topic) for s in (before, after)]
+        if self._camera and inputs[0] != inputs[1]:
             self.on_deactivate(None)
             self.on_activate(None)
         return SetParametersResult(successful=True)
 
-    def _offer(self, pair: Pair, glass: Any = None) -> None:
+    def _offer(self, pair: Pair, message: Any = None) -> None:
         if self._camera and self._pipeline:
-            job = self._pipeline, self._camera.assembler, pair, glass, time.monotonic()
+            job = self._pipeline, self._camera.assembler, pair, message, time.monotonic()
             self.worker.offer(functools.partial(self._process, *job))
 
     def _process(
-        self, pipeline: Pipeline, assembler: Assembler, pair: Pair, glass: Any, arrival: float
+        self, pipeline: Pipeline, assembler: Assembler, pair: Pair, message: Any, arrival: float
     ) -> None:
         try:
-            result = pipeline(assembler.decode(pair), read_instances(glass) if glass else None)
-            with self._publishing:
-                for topic, publisher in self._outputs.items() if self._camera else ():
-                    if publisher.get_subscription_count():
-                        publisher.publish(
-                            fill(publisher.msg_type(), OUTPUTS[topic].describe(result))
-                        )
+            frame, lane = assembler.decode(pair), self._scene
+            glass = read_instances(message) if self._takes_glass else None
+            boxes = read_boxes(message) if message and not self._takes_glass else None
+            result = pipeline(frame, glass, boxes=boxes, scene=lane.recent(frame) if lane else None)
+            self._publish(result, pipeline.products)
             self._service.offer(arrival, result)
             self._health.succeeded(arrival, pair.stamp)
+            if lane:
+                lane.offer(frame)
         except Exception as error:  # no frame may take the node down
-            self._health.failed(str(error) if isinstance(error, InputError) else repr(error))
+            self._failed(error)
+
+    def _publish(self, result: Result, products: Collection[str]) -> None:
+        for topic, publisher in list(self._outputs.items()):
+            if OUTPUTS[topic].product in products and publisher.get_subscription_count():
+                message = fill(publisher.msg_type(), OUTPUTS[topic].describe(result))
+                with self._publishing:
+                    if self._camera:
+                        publisher.publish(message)
+
+    def _publish_scene(self, result: Result) -> None:
+        self._publish(result, ['scene'])
+
+    def _failed(self, error: Exception) -> None:
+        self._health.failed(str(error) if isinstance(error, InputError) else repr(error))
 
     def _problems(self) -> list[str]:
         if not self._camera:
             return ['the node is not active: configure and activate it']
-        return self._camera.problems() + (self._glass.problems() if self._glass else [])
+        return self._camera.problems() + (self._matched.problems() if self._matched else [])
 
     def _watch(self) -> None:
         if self._camera:
@@ -179,6 +232,8 @@ def spin(name: str) -> None:
     def close(status: int = 0) -> None:
         on_signal(lambda: None)
         node.worker.stop()
+        node.scene_worker.stop()
+        node.clear_markers()
         # Fast DDS gives back its shared memory only once every handle on the node is gone.
         executor.shutdown()
         node._state_machine.destroy_when_not_in_use()

@@ -8,7 +8,7 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.task import Future
 
-from ctx_perception.io.messages import OUTPUTS
+from ctx_perception.io.outputs import OUTPUTS
 from ctx_perception.nodes.messages import fill
 from ctx_perception.results import Result
 from ctx_perception.srv import NextResult
@@ -19,6 +19,7 @@ _TOPICS = {
     'instances': 'glass/instances',
     'objects': 'glass/objects',
     'depth': 'inpainted/depth',
+    'scene': 'scene',
 }
 
 
@@ -62,6 +63,7 @@ class NextResultService:
         if isinstance(outcome, str):
             return fill(response, {'message': outcome})
         for field, topic in _TOPICS.items():
-            if OUTPUTS[topic].product in self._products:
+            product = OUTPUTS[topic].product
+            if product in self._products and outcome.product(product) is not None:
                 fill(getattr(response, field), OUTPUTS[topic].describe(outcome))
         return fill(response, {'success': True})

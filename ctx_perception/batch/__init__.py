@@ -1,0 +1,1 @@
+"""Whole recordings into result folders, one at a time or many at once."""

@@ -1,0 +1,32 @@
+"""Settings of the whole process, for the commands and the nodes. The library leaves them alone."""
+
+import ctypes
+import signal
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_PR_SET_PDEATHSIG = 1
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from giving each image's pages back, only to fault them in for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), 'mallopt', None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def prepare_threads() -> None:
+    """Keep OpenCV and BLAS from starting pools that would spin against the pipeline's threads."""
+    import cv2  # not at the top: a missing library is reported by whoever needs it first
+    import threadpoolctl
+
+    cv2.setNumThreads(1)
+    threadpoolctl.threadpool_limits(1, 'blas')
+
+
+def follow_parent() -> None:
+    """In a worker process: leave Ctrl-C to the parent, and end when it does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if prctl := getattr(ctypes.CDLL(None), 'prctl', None):
+        prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    keep_freed_memory()
