@@ -10,7 +10,7 @@ if [ -n "${ROS_DISTRO:-}" ] && "${PYTHON:=python3}" -c 'import rclpy' 2>/dev/nul
   "$PYTHON" -m venv --system-site-packages "$venv"
   # ROS's compiled Python packages need the generation of NumPy that they were built with.
   numpy=$("$PYTHON" -c 'import numpy; print(f"numpy<{int(numpy.__version__[0]) + 1}")')
-  "$venv/bin/pip" install --quiet "$numpy" --requirement requirements/dev.in --editable ".[learn]"
+  "$venv/bin/pip" install --quiet "$numpy" --requirement requirements/dev.in --editable ".[learn,cluster]"
 else
   "${PYTHON:-python3}" -m venv "$venv"
   "$venv/bin/pip" install --quiet --no-compile --no-deps --requirement requirements/lock.txt
