@@ -21,6 +21,11 @@ def _report_no_cache() -> None:
     )
 
 
+def cache_is_writable() -> bool:
+    """Whether every kernel so far has found a folder for its cache."""
+    return not _report_no_cache.cache_info().currsize
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use: serial, free of the GIL, and cached where a folder is writable."""
     options: dict[str, Any] = {'nogil': True, 'error_model': 'numpy', 'fastmath': _REORDER_SUMS}

@@ -4,8 +4,6 @@ pipeline = Pipeline()
 result = pipeline(Frame(rgb, depth, camera))
 """
 
-import logging
-import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -23,7 +21,7 @@ from ctx_perception.network import Runtime
 from ctx_perception.results import Box, GlassInstance, Proposal, Result, Scene
 from ctx_perception.scene.parser import SceneParser
 from ctx_perception.settings import Settings
-from ctx_perception.warm_up import exercise_kernels, plain_frame
+from ctx_perception.warm_up import compiling_notice, exercise_kernels, plain_frame
 
 __all__ = ['PRODUCTS', 'Box', 'Camera', 'Frame', 'Pipeline', 'Proposal', 'Result', 'Settings']
 
@@ -109,18 +107,13 @@ class Pipeline:
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, so that no frame has to wait for one."""
-        notice = threading.Timer(
-            3,
-            logging.getLogger(__name__).warning,
-            ['Compiling kernels, which takes about half a minute and happens once.'],
-        )
-        notice.daemon = True
-        notice.start()
-        try:
-            exercise_kernels(self.products)
-            self(plain_frame())
-        finally:
-            notice.cancel()
+        with compiling_notice():
+            self.exercise()
+
+    def exercise(self) -> None:
+        """Call every kernel once. The tracks of a video end here."""
+        exercise_kernels(self.products)
+        self(plain_frame())
 
     def _side_by_side(self, jobs: list[Callable[[], dict[str, Any]]]) -> dict[str, Any]:
         if self._helpers:

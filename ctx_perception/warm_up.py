@@ -1,6 +1,9 @@
 """Calls the kernels that only a frame with objects, holes or glass in it would reach."""
 
-from collections.abc import Collection
+import logging
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -16,6 +19,19 @@ from ctx_perception.geometry.planes import fit_plane
 from ctx_perception.glass.evidence import Evidence
 from ctx_perception.glass.instances import find_instances
 from ctx_perception.settings import DepthSettings
+
+
+@contextmanager
+def compiling_notice() -> Iterator[None]:
+    """Say why, if the block takes long."""
+    text = 'Compiling kernels, which takes up to half a minute and happens once.'
+    notice = threading.Timer(3, logging.getLogger(__name__).warning, [text])
+    notice.daemon = True
+    notice.start()
+    try:
+        yield
+    finally:
+        notice.cancel()
 
 
 def plain_frame() -> Frame:

@@ -13,7 +13,7 @@ if [ -n "${ROS_DISTRO:-}" ] && "${PYTHON:=python3}" -c 'import rclpy' 2>/dev/nul
   "$venv/bin/pip" install --quiet "$numpy" --requirement requirements/dev.in --editable ".[learn,cluster]"
 else
   "${PYTHON:-python3}" -m venv "$venv"
-  "$venv/bin/pip" install --quiet --no-compile --no-deps --requirement requirements/lock.txt
+  "$venv/bin/pip" install --quiet --no-deps --requirement requirements/lock.txt
   "$venv/bin/pip" install --quiet --no-deps --editable .
   export AMENT_PREFIX_PATH=$venv CMAKE_PREFIX_PATH=$venv
 fi

@@ -14,7 +14,7 @@ chmod a+rx "$work"
 mkdir "$work/source"
 cp -a pyproject.toml README.md LICENSE config msg ctx_perception test "$work/source"
 "$python" -m venv "$work/venv"
-"$work/venv/bin/pip" install --quiet --no-compile "$work/source[learn]" \
+"$work/venv/bin/pip" install --quiet "$work/source[learn]" \
   'numpy==1.26.*' 'opencv-python-headless==4.6.*' pytest hypothesis pycocotools onnx
 cd "$work/source"
 rm -r ctx_perception build

@@ -70,7 +70,7 @@ def _runner(processes: int, cluster: str) -> Iterator[tuple[Runner, int]]:
             for child in multiprocessing.active_children():
                 child.terminate()
     else:
-        yield lambda job: process(job, progress=True), 1
+        yield lambda job: process(job, foreground=True), 1
 
 
 def _in_own_process(job: Job) -> int:

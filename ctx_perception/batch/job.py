@@ -18,6 +18,7 @@ from ctx_perception.io.report import report
 from ctx_perception.io.result_bag import STORAGE_FILE, result_bag
 from ctx_perception.io.result_folder import MOVIE, REPORT, ResultFolder
 from ctx_perception.pipeline import Pipeline
+from ctx_perception.precompiling import warm_up
 from ctx_perception.process import prepare_threads
 from ctx_perception.results import Box, Result
 from ctx_perception.settings import Settings
@@ -53,8 +54,8 @@ class Job:
         return [STORAGE_FILE] * self.as_bag + [MOVIE] * self.video + [REPORT] * self.report
 
 
-def process(job: Job, progress: bool = False) -> int:
-    """Do `job`, and return how many frames were written."""
+def process(job: Job, foreground: bool = False) -> int:
+    """Do `job`, and return how many frames were written. In the `foreground`, show progress."""
     prepare_threads()
     folder = job.folder()
     boxes_needed = 'glass' in job.products and not job.as_bag  # glass's 3D boxes come from depth
@@ -64,7 +65,8 @@ def process(job: Job, progress: bool = False) -> int:
             return 0
         frames = stack.enter_context(closing(_ahead(source.frames())))
         first = list(itertools.islice(frames, 2))  # bad input fails before anything is cleared
-        pipeline.warm_up()
+        if foreground:
+            warm_up(pipeline)
         folder.begin(resume=job.resume)
         writers = _writers(job, folder, _rate(first), stack)
         stack.enter_context(logging_redirect_tqdm())
@@ -73,7 +75,7 @@ def process(job: Job, progress: bool = False) -> int:
             job.source.name,
             source.length,
             unit='frame',
-            disable=None if progress else True,
+            disable=None if foreground else True,
         )
         count = _write_all(
             _results(shown, pipeline, folder, job.resume and not job.whole_files), writers

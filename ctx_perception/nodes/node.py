@@ -29,6 +29,7 @@ from ctx_perception.nodes.scene_lane import SceneLane
 from ctx_perception.nodes.service import NextResultService
 from ctx_perception.nodes.worker import Worker
 from ctx_perception.pipeline import PRODUCTS, Pipeline
+from ctx_perception.precompiling import warm_up
 from ctx_perception.process import prepare_threads
 from ctx_perception.results import Result
 from ctx_perception.settings import Settings
@@ -77,9 +78,7 @@ class PerceptionNode(LifecycleNode):
         except InputError as error:
             self.get_logger().error(str(error))
             return TransitionCallbackReturn.FAILURE
-        self._pipeline.warm_up()
-        if self._scene:
-            self._scene.pipeline.warm_up()
+        warm_up(self._pipeline, *([self._scene.pipeline] if self._scene else []))
         warm_up_decoding()
         self._outputs = {
             topic: self.create_publisher(kind, topic, 5)
