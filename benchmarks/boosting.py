@@ -3,6 +3,7 @@
 Usage: python benchmarks/boosting.py RAETSCH_FOLDER [SPLITS]
 """
 
+import resource
 import sys
 import time
 import warnings
@@ -10,6 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from sklearn.datasets import make_classification
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.semi_supervised import LabelSpreading
 from threadpoolctl import threadpool_limits
@@ -75,10 +77,20 @@ def trial(train: Table, *held: Table) -> dict[str, tuple[float, float]]:
     return figures
 
 
+def many_rows() -> None:
+    """The size of the thesis's superpixel task: 65,000 rows, a tenth of them labelled."""
+    rows, labels = make_classification(65_000, 40, n_informative=10, random_state=0)
+    start, few = time.process_time(), np.where(np.arange(len(rows)) < 6500, labels, UNLABELLED)
+    MDBoost(graph='knn', smoothness=0.1).fit(rows, few)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    print(f'65,000 rows of 40 features: {time.process_time() - start:.1f} s, {peak:.0f} MB')
+
+
 def main(folder: Path, splits: int = 10) -> None:
     """Print a table of errors, and one of seconds."""
     warnings.simplefilter('ignore')
     MDBoost().fit(np.eye(2), [0, 1]).predict(np.eye(2))
+    many_rows()
     results: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for file in sorted(folder.glob('*.npz')):
         rows, labels = np.load(file)['x'].astype(float), (np.load(file)['y'].ravel() > 0) * 1

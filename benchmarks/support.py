@@ -27,7 +27,7 @@ from ctx_perception.simulation.backgrounds import Backgrounds
 from ctx_perception.simulation.desks import desk_scene
 
 Supports = list[tuple[int, int]]  # each region's supporter, and the kind
-STACKS, SMALLEST = 150, 200  # frames; and pixels, under which a thing is not scored
+STACKS, SMALLEST = 150, 200  # frames; and pixels that a thing and its supporter must each show
 
 
 def image_plane(contacts: np.ndarray) -> Supports:
@@ -71,12 +71,15 @@ def rules(parser: SceneParser, labelled: LabelledFrame) -> tuple[np.ndarray, dic
 def right(labelled: LabelledFrame, shared: np.ndarray, supports: Supports) -> tuple[int, int]:
     """How many of the frame's stated supports were found, and how many there are."""
     fits = shared / np.maximum(shared.sum(0) + shared.sum(1)[:, None] - shared, 1)
-    owners, areas = shared.argmax(1), np.bincount(labelled.ids.ravel())
+    owners, areas = (
+        shared.argmax(1),
+        np.bincount(labelled.ids.ravel(), None, len(labelled.segments)),
+    )
     claims, stated = Counter(), Counter(map(tuple, labelled.supports))
     for number, true in enumerate(labelled.segments[: shared.shape[1]]):
         other, kind = supports[fits[:, number].argmax()]
         under, kind = owners[other] if other >= 0 else None, ('below', 'behind')[kind]
-        if true.supporter and areas[number] >= SMALLEST:
+        if true.supporter and areas[[number, true.supporter]].min() >= SMALLEST:
             stated[number, true.supporter, 'below'] += 1
             claims[number, under, kind] += 1
         elif true.name:

@@ -46,6 +46,7 @@ class Runtime(NamedTuple):
         options, provider = onnxruntime.SessionOptions(), self._full_name()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
+        options.enable_mem_pattern = False  # it would keep a second set of buffers
         # Workers spin between layers, but not between frames, where they would starve the rest.
         options.add_session_config_entry('session.force_spinning_stop', '1')
         try:

@@ -1,6 +1,7 @@
 """Settings of the whole process, for the commands and the nodes. The library leaves them alone."""
 
 import ctypes
+import gc
 import signal
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -13,6 +14,14 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def release_freed_memory() -> None:
+    """Give back, once, what loading the models has left unused."""
+    gc.collect()
+    gc.freeze()  # or a full collection would stall a frame now and then
+    if trim := getattr(ctypes.CDLL(None), 'malloc_trim', None):
+        trim(0)
 
 
 def prepare_threads() -> None:

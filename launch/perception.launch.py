@@ -1,15 +1,16 @@
 """The nodes, for a live camera or a recording, and RViz if asked for."""
 
 import os
+import subprocess
 from pathlib import Path
 
-from ament_index_python.packages import get_package_share_directory
+from ament_index_python.packages import get_package_prefix, get_package_share_directory
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 
 from launch import LaunchContext, LaunchDescription
 
-PACKAGE = 'ctx_perception'
+PACKAGE, COMMAND = 'ctx_perception', 'ctx-perception'
 SEPARATE = ('detector', 'glass_segmenter', 'depth_inpainter', 'scene_parser')
 ARGUMENTS = {
     'camera': ('', 'A preset from config/cameras; without one, rgb/image and depth/image.'),
@@ -67,41 +68,25 @@ def _actions(context: LaunchContext) -> list[Node]:
     played = [str(config / 'played.yaml')] if bag else []
     parameters = [*preset, *own, *played, clock]
     actions = [Node(package=PACKAGE, executable=n, parameters=parameters, **shared) for n in names]
+    frame = given['frame'] or OPTICAL_FRAMES.get(camera)
     if bag:
         play = ['play', bag, '--listeners', str(len(names)), '--wait', '120', '--camera', camera]
         play += ['--config', *own] * len(own) + ['--loop'] * flags['loop']
         play += ['--clock'] * clock['use_sim_time']
-        actions.append(Node(package=PACKAGE, executable='ctx-perception', arguments=play, **shared))
+        actions.append(Node(package=PACKAGE, executable=COMMAND, arguments=play, **shared))
+        if flags['rviz'] and not given['frame']:
+            frame = _ask([*play, '--print-frame'])
     if flags['rviz']:
-        frame = given['frame'] or (
-            _frame_of(bag, preset + own) if bag else OPTICAL_FRAMES.get(camera)
-        )
-        actions.append(
-            Node(
-                package='rviz2',
-                executable='rviz2',
-                arguments=[
-                    '-d',
-                    str(config / 'perception.rviz'),
-                    *(['-f', frame] if frame else []),
-                ],
-                remappings=[(f'/{topic}', topic) for topic in RVIZ_TOPICS],
-                parameters=[clock],
-                **shared,
-            )
-        )
+        view = ['-d', str(config / 'perception.rviz'), *(['-f', frame] if frame else [])]
+        shared |= {'remappings': [(f'/{t}', t) for t in RVIZ_TOPICS], 'parameters': [clock]}
+        actions.append(Node(package='rviz2', executable='rviz2', arguments=view, **shared))
     return actions
 
 
-def _frame_of(bag: str, files: list[str]) -> str:
-    from ctx_perception.io.recordings import open_recording
-    from ctx_perception.settings import Settings
-
-    settings = Settings()
-    for file in files:
-        settings = settings.with_file(Path(file))
-    with open_recording(bag, settings) as source:
-        return next(source.frames()).frame_id
+def _ask(arguments: list[str]) -> str:
+    """`ros2` runs in the system's Python, which lacks our libraries, so this is a process."""
+    command = Path(get_package_prefix(PACKAGE)) / 'lib' / PACKAGE / COMMAND
+    return subprocess.check_output([command, *arguments], text=True).strip()
 
 
 def generate_launch_description() -> LaunchDescription:

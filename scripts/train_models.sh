@@ -30,10 +30,10 @@ done
 simulate desks 0 2400 --scenes desks --size 448 336
 simulate stacks 3000 600 --scenes stacks --size 448 336
 step detr.onnx export-detr
-labelled=("$nyu" "$out/desks" "$out/stacks")
+labelled=("$out/stacks")
 for folder in "${rooms[@]:1}"; do
   if [ -d "$folder/regions" ]; then labelled+=("$folder"); fi
 done
-step detector.onnx train detector "${labelled[@]}" --teacher "$out/detr.onnx" \
+step detector.onnx train detector "$nyu" "$out/desks" "${labelled[@]}" --teacher "$out/detr.onnx" \
   --steps $((30000 / shrink))
-step scene.onnx train scene "${labelled[@]}" --start "$out/detector.onnx.checkpoint"
+step scene.onnx train scene "$nyu" "${labelled[@]}" --start "$out/detector.onnx.checkpoint"

@@ -29,7 +29,7 @@ def film():
 @pytest.fixture(scope='module')
 def model(film, tmp_path_factory):
     folder = tmp_path_factory.mktemp('classic')
-    write_coco(folder, film[:3] + film[4:], lambda shot: shot.chairs, 'seat', boxes_only=True)
+    write_coco(folder, film[:3] + film[4:], lambda shot: shot.chairs, 'seat')
     outcome = cli('train', 'detector', folder, '--out', folder / 'model')
     assert outcome.returncode == 0, outcome.stderr
     return folder / 'model'
@@ -41,7 +41,7 @@ def using(model, **more):
     )
 
 
-def test_it_learns_a_class_from_boxes_and_finds_it_in_another_frame(model, film):
+def test_it_learns_a_class_and_finds_it_in_another_frame(model, film):
     found = using(model)(film[3].frame).detections
     assert len(found) == 2
     for truth in film[3].chairs:
@@ -49,7 +49,7 @@ def test_it_learns_a_class_from_boxes_and_finds_it_in_another_frame(model, film)
         box = np.array([x, y, x + width, y + height], float)
         best = max(found, key=lambda d: overlap(np.array(d.visible_box.edges), box))
         assert overlap(np.array(best.visible_box.edges), box) > 0.6
-        assert (best.label, best.mask.full((640, 480))[truth].mean() > 0.6) == ('seat', True)
+        assert (best.label, best.track > 0, best.box_3d is None) == ('seat', True, False)
 
 
 def test_its_weights_are_not_negative_and_all_four_layers_vote(model):

@@ -197,7 +197,8 @@ def test_play_loops_with_a_clock_and_doctor_sees_a_healthy_camera(rig, frames, t
         assert rig.node.wait(PATIENCE, lambda: len(heard) > 9 and len(ticks) > 9)
         report = cli('doctor')
         player.send_signal(signal.SIGINT)
-        assert b'Traceback' not in player.communicate()[1]
+        assert (b'Traceback' in player.communicate()[1], player.returncode) == (False, 0)
+    assert cli('play', bag, '--print-frame').stdout == 'optical\n'
     assert {stamp_of(message) for message in heard} == {frame.stamp for frame in frames}
     assert {tick.clock.sec * 10**9 + tick.clock.nanosec for tick in ticks} == {
         frame.stamp for frame in frames

@@ -135,6 +135,8 @@ def test_the_table_is_a_level_plane_that_holds_the_glassware(result):
     scene = result.scene
     table = next(plane for plane in scene.planes if plane.level and plane.height > 0.3)
     assert table.height == pytest.approx(0.74, abs=0.04)
+    assert scene.regions[scene.regions[table.region - 1].supported_by - 1].structure == 'floor'
+    assert scene.camera_height == pytest.approx(table.distance + 0.74, abs=0.04)
     assert degrees(table.normal, scene.up) < 2
     np.testing.assert_allclose(table.outline @ table.normal, -table.distance, atol=0.01)
     assert {instance.supported_by for instance in result.glass.instances} == {table.region}

@@ -1,8 +1,9 @@
 """`play`: publish a recording as a camera would."""
 
+from contextlib import suppress
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Context, Option, echo
 
 from ctx_perception.cli import options
 from ctx_perception.errors import InputError
@@ -19,6 +20,9 @@ def play(
     clock: Annotated[bool, Option('--clock', help='Publish /clock.')] = False,
     listeners: Annotated[int, Option(min=0, help='Subscribers to wait for before starting.')] = 1,
     wait: Annotated[float, Option(min=0, help='Seconds to wait for them, at most.')] = 3.0,
+    print_frame: Annotated[
+        bool, Option('--print-frame', help='Only print the name of its optical frame.')
+    ] = False,
     camera: options.Preset = '',
     rgb: options.Rgb = None,
     depth: options.Depth = None,
@@ -31,11 +35,13 @@ def play(
     settings = options.settings_from(
         camera, config, assignments, {'topics.rgb': rgb, 'topics.depth': depth}
     )
-    with open_recording(path, settings) as source:
+    with open_recording(path, settings) as source, suppress(KeyboardInterrupt):
+        if print_frame:
+            echo(next(source.frames()).frame_id)
+            return
         players = require('ctx_perception.nodes.player', options.ROS_REMEDY)
-        with require('ctx_perception.nodes.client', options.ROS_REMEDY).client(
-            'player', context.args
-        ) as node:
+        clients = require('ctx_perception.nodes.client', options.ROS_REMEDY)
+        with clients.client('player', context.args) as node:
             player = players.Player(node, clock=clock)
             if isinstance(source, Bag):
                 source.on_transform = player.forward_transforms

@@ -26,6 +26,8 @@ from ctx_perception.detection.votes import (
 MAX_PEAKS = 100
 _LEAST_BELIEF = 0.04  # in a class, for a cell to vote for it
 _LEAST_CONTEXT = -2.5  # a logit
+_BINS_TO_A_PEAK = 4.0  # about how many of the accumulator's bins an object's votes fall in
+_NEARBY = 0.27  # IoU with a seed
 _SAME_OBJECT = 0.25  # IoU at which a cell starts to count toward a box's mask
 
 
@@ -132,14 +134,22 @@ def find_peaks(
             continue
         promise = accumulate(votes, columns * VOTE_STRIDE, rows * VOTE_STRIDE)
         for i in range(len(votes)):
-            seeds = votes[i, LAYER] == OBJECT and votes[i, WEIGHT] > least
+            hope = votes[i, WEIGHT] * _quorum(_BINS_TO_A_PEAK * promise[i], votes[i])
+            seeds = votes[i, LAYER] == OBJECT and hope > least
             promise[i] = votes[i, WEIGHT] * promise[i] ** 0.1 if seeds else 0
-        support = np.empty(len(votes), np.float32)
         while count - first < MAX_PEAKS and promise.max() > 0:
             seed = promise.argmax()
-            peak, _ = alternate(votes, votes[seed], rounds, support)
-            _claim(votes, peak, support, promise, evidence[count])
             promise[seed] = 0
+            near = _nearby(votes, votes[seed])
+            table = np.empty((len(near), COLUMNS), np.float32)
+            support = np.empty(len(near), np.float32)
+            for k, column in np.ndindex(len(near), COLUMNS):
+                table[k, column] = votes[near[k], column]
+            peak, _ = alternate(table, votes[seed], rounds, support)
+            _weigh(table, peak, support, evidence[count])
+            for k in range(len(near)):  # a vote that agrees with a peak starts no other
+                if support[k]:
+                    promise[near[k]] = 0
             for earlier in range(first, count):
                 evidence[count, OBJECT] *= novelty(
                     peak[VISIBLE:WHOLE], peaks[earlier, VISIBLE:WHOLE]
@@ -153,27 +163,43 @@ def find_peaks(
 
 
 @kernel
-def _claim(
-    votes: np.ndarray,
-    peak: np.ndarray,
-    support: np.ndarray,
-    promise: np.ndarray,
-    evidence: np.ndarray,
-) -> None:
-    """Spend the votes that agree with a peak, and weigh each layer's strength and number."""
+def _nearby(votes: np.ndarray, seed: np.ndarray) -> np.ndarray:
+    """The votes that could come to agree with what `seed` leads to."""
+    near, count = np.empty(len(votes), np.int64), 0
+    for i in range(len(votes)):
+        at = VISIBLE if votes[i, LAYER] == OBJECT else WHOLE
+        iou = overlap_with(
+            votes[i, at], votes[i, at + 1], votes[i, at + 2], votes[i, at + 3], seed, at
+        )
+        near[count], count = i, count + (iou > _NEARBY)
+    return near[:count]
+
+
+@kernel
+def _cells(vote: np.ndarray) -> float:
+    area = (vote[VISIBLE + 2] - vote[VISIBLE]) * (vote[VISIBLE + 3] - vote[VISIBLE + 1])
+    return float(area / VOTE_STRIDE**2)
+
+
+@kernel
+def _quorum(total: float, vote: np.ndarray) -> float:
+    """How far votes of this total weight are enough for a box of this size, 0 to 1."""
+    return total / (total + 0.08 * _cells(vote) + 0.5)
+
+
+@kernel
+def _weigh(votes: np.ndarray, peak: np.ndarray, support: np.ndarray, evidence: np.ndarray) -> None:
+    """The strength and number of each layer's votes that agree with a peak."""
     squares = 1e-9
     evidence[:] = 1e-9
     for i in range(len(votes)):
         if support[i]:
-            promise[i] = 0
             evidence[int(votes[i, LAYER])] += votes[i, WEIGHT] * support[i]
             squares += (votes[i, WEIGHT] * support[i]) ** 2 * (votes[i, LAYER] == OBJECT)
-    cells = (peak[VISIBLE + 2] - peak[VISIBLE]) * (peak[VISIBLE + 3] - peak[VISIBLE + 1])
-    cells /= VOTE_STRIDE**2
     total = evidence[OBJECT]
-    evidence[OBJECT] = np.sqrt(squares / total) * (total / (total + 0.08 * cells + 0.5))
+    evidence[OBJECT] = np.sqrt(squares / total) * _quorum(total, peak)
     for layer in range(1, LAYERS):
-        evidence[layer] /= evidence[layer] + 0.15 * cells + 2
+        evidence[layer] /= evidence[layer] + 0.15 * _cells(peak) + 2
 
 
 @kernel

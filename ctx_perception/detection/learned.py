@@ -6,9 +6,9 @@ import numpy as np
 
 from ctx_perception.detection import ballots, scoring
 from ctx_perception.detection.ballots import MAX_PEAKS, Ballots
+from ctx_perception.detection.masks import by_depth
 from ctx_perception.detection.view import View
 from ctx_perception.detection.votes import FRACTION, ROUNDS, VISIBLE, WHOLE, Found
-from ctx_perception.geometry.grids import window_around
 from ctx_perception.io.labelled import LabelledFrame
 from ctx_perception.learning.linear import fit_linear
 from ctx_perception.network import Network
@@ -62,7 +62,7 @@ class LearnedVoter:
                 belief = 0.15 * belief + 0.85 * cast.beliefs[1 + self.classes.index(label)]
             visibility, vote = ballots.trace_back(cast.own, belief, visible)
             if visibility.max() < 0.15 * _SILENT:
-                found.append(Found(label, score, visible, visible, 1.0, _by_depth(view, visible)))
+                found.append(Found(label, score, visible, visible, 1.0, by_depth(view, visible)))
                 continue
             whole = visible + vote[WHOLE:FRACTION] - vote[VISIBLE:WHOLE]
             found.append(
@@ -90,16 +90,3 @@ def calibrate(terms: np.ndarray, right: np.ndarray) -> list[float]:
     return list(
         fit_linear(terms, right, 'logistic', 0.3, scoring.SIGNED_TERMS, prior=prior).tolist()
     )
-
-
-def _by_depth(view: View, box: np.ndarray) -> np.ndarray:
-    """The cells of a box that are about as far away as its middle; all of them without depth."""
-    depth, cells = view.cell_depth, box / view.stride
-    window = window_around(cells, depth.shape[::-1])
-    middle = depth[window_around(0.7 * cells + 0.3 * np.roll(cells, 2), depth.shape[::-1])]
-    middle = middle[np.isfinite(middle)]
-    centre = np.median(middle) if len(middle) else np.nan
-    reach = 0.6 * centre * max(box[2:] - box[:2]) / view.camera.fx + 0.02
-    visibility = np.zeros_like(depth)
-    visibility[window] = ~(abs(depth[window] - centre) > reach)
-    return visibility

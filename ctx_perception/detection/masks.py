@@ -29,6 +29,23 @@ def mask_of(found: Found, view: View, *, grabcut: bool) -> Mask:
     return Mask(window[1].start, window[0].start, pixels)
 
 
+def by_depth(view: View, box: np.ndarray, sure: np.ndarray | None = None) -> np.ndarray:
+    """The cells of a box that are about as far away as the `sure` ones, or else as its middle.
+
+    Without depth that is all of them.
+    """
+    depth, cells = view.cell_depth, box / view.stride
+    window = window_around(cells, depth.shape[::-1])
+    middle = window_around(0.7 * cells + 0.3 * np.roll(cells, 2), depth.shape[::-1])
+    readings = depth[middle] if sure is None else depth[sure]
+    readings = readings[np.isfinite(readings)]
+    centre = np.median(readings) if len(readings) else np.nan
+    reach = 0.6 * centre * max(box[2:] - box[:2]) / view.camera.fx + 0.02
+    visibility = np.zeros_like(depth)
+    visibility[window] = ~(abs(depth[window] - centre) > reach)
+    return visibility
+
+
 @kernel
 def follow_edges(
     visibility: np.ndarray,

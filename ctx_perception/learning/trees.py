@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ctx_perception.compiled import kernel
 from ctx_perception.extras import from_extra
@@ -21,19 +22,17 @@ class Trees(NamedTuple):
     @classmethod
     def fit(cls, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, count: int) -> 'Trees':
         """Learn boolean `labels` with `count` trees."""
-        fitted = (
-            from_extra('sklearn.ensemble', 'learn')
-            .HistGradientBoostingClassifier(
-                learning_rate=10 / count,
-                max_iter=count,
-                max_depth=_DEPTH,
-                min_samples_leaf=40,
-                l2_regularization=5,
-                early_stopping=False,
-                random_state=0,
-            )
-            .fit(rows, labels, weights / weights.mean())
+        fitted = from_extra('sklearn.ensemble', 'learn').HistGradientBoostingClassifier(
+            learning_rate=10 / count,
+            max_iter=count,
+            max_depth=_DEPTH,
+            min_samples_leaf=40,
+            l2_regularization=5,
+            early_stopping=False,
+            random_state=0,
         )
+        with threadpool_limits(1, 'openmp'):  # on a busy machine, its threads spin for minutes
+            fitted.fit(rows, labels, weights / weights.mean())
         trees = cls(
             np.zeros((count, _INNER), np.int32),
             np.zeros((count, _INNER), np.float32),

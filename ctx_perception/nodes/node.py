@@ -1,6 +1,7 @@
 """The five nodes, which differ only in their products."""
 
 import functools
+import os
 import threading
 import time
 from collections import Counter
@@ -30,7 +31,7 @@ from ctx_perception.nodes.service import NextResultService
 from ctx_perception.nodes.worker import Worker
 from ctx_perception.pipeline import PRODUCTS, Pipeline
 from ctx_perception.precompiling import warm_up
-from ctx_perception.process import prepare_threads
+from ctx_perception.process import prepare_threads, release_freed_memory
 from ctx_perception.results import Result
 from ctx_perception.settings import Settings
 
@@ -42,6 +43,7 @@ NODES = {
     'perception': PRODUCTS,
 }
 _GLASS, _BOXES = 'glass/instances', 'vision_msgs/msg/Detection2DArray'
+_CLOUD = 'inpainted/points'  # each one in the history is megabytes
 _SUCCESS = TransitionCallbackReturn.SUCCESS
 
 
@@ -80,8 +82,9 @@ class PerceptionNode(LifecycleNode):
             return TransitionCallbackReturn.FAILURE
         warm_up(self._pipeline, *([self._scene.pipeline] if self._scene else []))
         warm_up_decoding()
+        release_freed_memory()
         self._outputs = {
-            topic: self.create_publisher(kind, topic, 5)
+            topic: self.create_publisher(kind, topic, 2 if topic == _CLOUD else 5)
             for topic, output in OUTPUTS.items()
             if output.product in self._products and (kind := message_class(output.type))
         }
@@ -226,6 +229,8 @@ def spin(name: str) -> None:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     except Exception as error:  # rclpy's argument errors share no narrower base
         raise InputError(' '.join(str(error).split())) from error
+    if name == 'scene_parser':
+        os.nice(10)  # it would take a whole core from the nodes that a planner waits for
     node, executor = PerceptionNode(name), SingleThreadedExecutor()
 
     def close(status: int = 0) -> None:

@@ -17,6 +17,7 @@ from ctx_perception.scene.surfaces import label_planes
 
 FLOOR, STRUCTURE, FURNITURE, PROP = range(4)
 _FLOOR_CELLS = 150  # of the fine grid; fewer do not place the floor
+_OVER_A_TABLE = 1.1  # metres; a camera is seldom higher
 _FLOOR_TILT = np.cos(np.radians(7))
 
 
@@ -70,23 +71,15 @@ def gather(
     surface = surface.with_up(axes[2])
     logits, edges, sides = network(rgb, channels.geometry_input(surface, camera.fx))
     cells = _cells(logits, sides, len(network.metadata['names']))
+    _favour_the_ground(surface, cells.structure)
     if floor := _floor(surface, cells.structure[..., FLOOR]):
         axes, surface = with_up(axes, floor[0]), replace(surface, up=floor[0], floor=-floor[1])
     grid = surface.points.shape[1::-1]
     colours = resize_colour(rgb, grid)
     edges = 0.5 + 0.5 * np.tanh(edges / 2)
     rays = camera.resized(*grid).rays
-    return Evidence(
-        rgb,
-        colours,
-        rays,
-        surface,
-        axes,
-        bool(floor),
-        cells,
-        edges,
-        *label_planes(surface, colours),
-    )
+    planes, labels = label_planes(surface, colours)
+    return Evidence(rgb, colours, rays, surface, axes, bool(floor), cells, edges, planes, labels)
 
 
 def _cells(logits: np.ndarray, sides: np.ndarray, names: int) -> Cells:
@@ -97,12 +90,19 @@ def _cells(logits: np.ndarray, sides: np.ndarray, names: int) -> Cells:
     centres = 2 * np.indices(sides.shape[1:], np.float32)[::-1] + 1
     sides = sides / channels.GEOMETRY_STRIDE
     boxes = np.concatenate([centres - sides[:2], centres + sides[2:]])
-    return Cells(
-        *(
-            np.ascontiguousarray(part.transpose(1, 2, 0))
-            for part in (structure, name, embedding, boxes)
-        )
-    )
+    parts = structure, name, embedding, boxes
+    return Cells(*(np.ascontiguousarray(part.transpose(1, 2, 0)) for part in parts))
+
+
+def _favour_the_ground(surface: Surface, structure: np.ndarray) -> None:
+    """A bare floor looks like a table, but none lies so far down with level surfaces over it."""
+    level = surface.normals[1::2, 1::2] @ surface.up > 0.9
+    heights = surface.points[1::2, 1::2] @ surface.up - surface.floor
+    raised = np.count_nonzero(level & (heights > 0.4))
+    if -surface.floor > _OVER_A_TABLE and raised > _FLOOR_CELLS / 4:
+        lowest = heights < 0.06
+        structure[lowest, FLOOR] += structure[lowest, FURNITURE]
+        structure[lowest, FURNITURE] = 0
 
 
 def _floor(surface: Surface, belief: np.ndarray) -> tuple[np.ndarray, float] | None:

@@ -22,6 +22,7 @@ from ctx_perception.scene.relations import BEHIND, BELOW, HIDDEN, MEETS, Candida
 from ctx_perception.scene.support import SupportModel
 
 _KINDS = {'below': BELOW, 'behind': BEHIND}
+_SIMULATED = 0.2  # what a simulated support counts for in the priors, beside a real one
 
 
 def fit_scene(
@@ -106,11 +107,14 @@ def _priors(frames: Iterable[LabelledFrame], names: list[str]) -> tuple[np.ndarr
             for s in labelled.segments
             if s.structure in STRUCTURES
         }
-        for own, other, kind in labelled.supports:
-            row, column = (names.index(n) if n in names else 0 for n in (own, other))
+        for upper, lower, kind in labelled.supports:
+            row, column = (names.index(n) if n in names else 0 for n in (upper, lower))
             habits[_KINDS[kind], row, column] += 1
-            if own in structures:
-                transitions[structures[own], structures.get(other, -1), _KINDS[kind]] += 1
+            if upper in structures:
+                transitions[structures[upper], structures.get(lower, -1), _KINDS[kind]] += 1
+        for own, other in ((s, labelled.segments[s.supporter]) for s in labelled.segments):
+            if own.supporter and {own.name, other.name} <= structures.keys():
+                transitions[structures[own.name], structures[other.name], BELOW] += _SIMULATED
     habits /= habits.sum((0, 2), keepdims=True) + 2
     return habits, -np.log(transitions / transitions.max((1, 2), keepdims=True))
 

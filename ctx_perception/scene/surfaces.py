@@ -10,7 +10,6 @@ from ctx_perception.geometry.surface import Surface
 from ctx_perception.results import Plane
 from ctx_perception.scene.cuts import FORBIDDEN, expand
 
-NO_PLANE = 0  # a label; plane `i` has the label `i + 1`
 _DISTANCE = 0.012, 0.004  # metres from a plane that cost 1: a constant, and times depth squared
 _OUTLIER = 2.2  # the cost of lying on no plane
 _SMALLEST = 60  # cells of the surface's grid
@@ -59,7 +58,7 @@ def _finer(
 
 
 def label_planes(surface: Surface, rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The proposed planes, and int32 labels on the surface's grid, by graph cuts."""
+    """The proposed planes, and int32 labels by graph cuts: 0 for none, else a plane from 1."""
     planes = major_planes(surface.points)
     costs = _cell_costs(surface.points, surface.normals, planes)
     colours = resize_colour(rgb, costs.shape[1::-1]).astype(np.float64)

@@ -31,7 +31,7 @@ from ctx_perception.training.teacher import name_regions
 
 _WIDTH = 96
 _ENOUGH_TO_HOLD_OUT = 300  # frames
-_CLOSE_UPS, _STACKS = 15, 130  # frames of each later folder that teach boundaries, and support
+_CLOSE_UPS, _STACKS = 120, 480  # frames of each later folder that teach boundaries, and support
 
 
 class DetectorTask(Task):

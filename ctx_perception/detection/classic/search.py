@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from ctx_perception.compiled import kernel
-from ctx_perception.detection import votes
+from ctx_perception.detection import masks, votes
 from ctx_perception.detection.classic.model import ASPECTS, ClassicModel, Entries
 from ctx_perception.detection.classic.patches import CELL
 from ctx_perception.detection.layers import FAR
@@ -19,7 +19,7 @@ PIXELS = 640 * 480
 _SEEDS = 8  # for each pose
 _MOST_VOTES = 8000  # for one seed
 _NEAR = 0.25  # of the size, by which a vote may miss its seed
-_GLOBAL_MASK = 0.35  # its say in the visibility, beside the local masks'
+_GLOBAL_MASK = 2.0  # its say in the visibility, in deviations of the local masks
 
 Seed = tuple[int, int, int, int]
 
@@ -168,12 +168,12 @@ class ClassicVoter:
 
 def _described(label: str, score: float, hypothesis: Hypothesis, view: View) -> Found:
     local = cv2.GaussianBlur(hypothesis.masks, (0, 0), 1.0)
-    shown = (_GLOBAL_MASK + local / (abs(local).max() + 1e-9)).clip(0, None)
+    # Every cell has a word of each layer, so a mask counts only against the box's mean.
+    shown = _GLOBAL_MASK + (local - local.mean()) / (local.std() + 1e-9)
     left, top, right, bottom = hypothesis.box / view.stride
     across, down = (right - left) / votes.GRID, (bottom - top) / votes.GRID
     place = np.array([[across, 0, left + across / 2 - 0.5], [0, down, top + down / 2 - 0.5]])
-    visibility = cv2.warpAffine(shown, place, view.cell_depth.shape[::-1])
-    visibility /= visibility.max() + 1e-9
-    return Found(
-        label, score, hypothesis.box, hypothesis.box, float((local > 0).mean()), visibility
-    )
+    belief = cv2.warpAffine(shown / _GLOBAL_MASK, place, view.cell_depth.shape[::-1])
+    visibility = belief.clip(0, 1) * masks.by_depth(view, hypothesis.box, belief > 1.2)
+    fraction = np.mean(shown > masks.VISIBLE * _GLOBAL_MASK)
+    return Found(label, score, hypothesis.box, hypothesis.box, float(fraction), visibility)
