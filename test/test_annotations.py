@@ -1,4 +1,4 @@
-"""COCO files as labelling tools write them."""
+"""COCO files and tables, as labelling tools and spreadsheets write them."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from ctx_perception.errors import InputError
 from ctx_perception.io.annotations import Annotations
+from ctx_perception.io.labels import read_supports
 from ctx_perception.pipeline import Camera, Frame
 
 FRAME = Frame(
@@ -47,6 +48,24 @@ def test_a_box_is_its_own_pixels(tmp_path, x, y, width, height):
 )
 def test_a_frame_is_found_under_the_names_that_tools_give_it(name, tmp_path):
     assert boxes(tmp_path, {'bbox': [1, 2, 3, 4]}, {'file_name': name}) == [(1, 2, 3, 4)]
+
+
+@given(
+    st.sampled_from([',', ', ', ';', '\t']),
+    st.sampled_from(['\n', '\r\n', '\n \n', '\n,,,\n']),
+    st.sampled_from(['0003', '3']),
+    st.sampled_from([str, str.title]),
+)
+def test_a_table_is_the_same_however_it_was_saved(tmp_path, gap, end, frame, case):
+    rows = map(case, ('frame', 'supported', 'supporting', 'type')), (frame, 'a', 'b', case('below'))
+    text = ''.join(gap.join(row) + end.replace(',', gap) for row in rows)
+    (tmp_path / 'supports.csv').write_text(text, 'utf-8-sig', newline='')
+    assert read_supports(tmp_path)('0003') == [('a', 'b', 'below')]
+
+
+def test_numbers_may_be_text(tmp_path):
+    entry, image = {'bbox': ['1', '2', '3', '4']}, {'width': '40', 'height': 30.0}
+    assert boxes(tmp_path, entry, image) == [(1, 2, 3, 4)]
 
 
 def test_a_box_that_cvat_turned_is_covered(tmp_path):

@@ -25,7 +25,9 @@ class Annotations:
         coco = read_json(path)
         try:
             images = {image['id']: image | {'objects': []} for image in coco['images']}
-            names = {c['id']: str(c.get('name', c['id'])) for c in coco.get('categories') or ()}
+            names = {
+                c['id']: str(c.get('name') or c['id']).strip() for c in coco.get('categories') or ()
+            }
             for entry in coco.get('annotations') or ():
                 name = names[entry['category_id']] if names and 'category_id' in entry else ''
                 images[entry['image_id']]['objects'].append((name, entry))
@@ -54,7 +56,7 @@ class Annotations:
         """Class, crowd flag and mask of each object. A box without a mask is filled."""
         image, (width, height) = self._images[self._stems[frame.name]], frame.camera.size
         size = image.get('width') or width, image.get('height') or height
-        if size != (width, height):
+        if [str(side).removesuffix('.0') for side in size] != [str(width), str(height)]:
             raise InputError(
                 f'{self.path}: {frame.name} was labelled at {size[0]}x{size[1]}, and the frame is '
                 f'{width}x{height}'

@@ -1,7 +1,9 @@
 """Reading users' text files, and writing files so that they are whole or absent."""
 
+import csv
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,3 +48,15 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise InputError(f'{path}, line {error.lineno}: not JSON: {error.msg}') from error
+
+
+def read_table(path: Path, columns: Collection[str]) -> list[dict[str, str]]:
+    """The rows of a CSV file as a spreadsheet saves it, which must have `columns`."""
+    text = read_text(path)
+    delimiter = max(',;\t', key=text.lstrip().partition('\n')[0].count)
+    lines = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    head, *rows = [[c.strip() for c in line] for line in lines if ''.join(line).strip()] or [[]]
+    names = [name.lower() for name in head]
+    if not set(columns) <= set(names):
+        raise InputError(f'{path}: its first row must name the columns {",".join(columns)}')
+    return [dict.fromkeys(names, '') | dict(zip(names, row, strict=False)) for row in rows]

@@ -93,7 +93,7 @@ class LabelledFolder:
             segments[number] = segment
         hidden = hidden_outline(ids, frame.depth, len(segments))
         flagged = [replace(s, clear=bool(h < 0.12)) for s, h in zip(segments, hidden, strict=True)]
-        return LabelledFrame(frame, ids, flagged, self._supports[frame.name])
+        return LabelledFrame(frame, ids, flagged, self._supports(frame.name))
 
 
 def write_labelled(

@@ -1,6 +1,5 @@
 """Labels of a frame folder: glass masks, classed regions and supports."""
 
-import csv
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from ctx_perception.errors import InputError
 from ctx_perception.frame import Frame
-from ctx_perception.io.files import read_text
+from ctx_perception.io.files import read_table
 from ctx_perception.io.folders import FrameFolder
 from ctx_perception.io.pictures import read_picture
 
@@ -62,34 +61,44 @@ def _glass_mask(file: Path, frame: Frame) -> np.ndarray:
     return np.where(labels == UNSCORED, labels, np.uint8(255) * (labels > 128))
 
 
-def read_supports(folder: Path) -> dict[str, list[Support]]:
-    """The rows of `supports.csv`, if there is one, by frame."""
-    table, supports = folder / 'supports.csv', defaultdict(list)
-    for row in csv.DictReader(read_text(table).splitlines()) if table.exists() else ():
-        named = {'frame', 'supported', 'supporting'} < set(row)
-        if not named or row.get('type') not in ('below', 'behind'):
-            raise InputError(
-                f'{table}: needs the columns frame,supported,supporting,type (below or behind)'
-            )
-        supports[row['frame']].append(Support(row['supported'], row['supporting'], row['type']))
-    return supports
+def _rows_by_frame(table: Path, *columns: str) -> Callable[[str], list[dict[str, str]]]:
+    """A look-up in a table that may be absent. A spreadsheet may have made frame 0003 into 3."""
+    rows = defaultdict(list)
+    for row in read_table(table, ('frame', *columns)) if table.exists() else ():
+        rows[row['frame']].append(row)
+    return lambda name: rows.get(name) or rows.get(name.lstrip('0') or '0', [])
+
+
+def read_supports(folder: Path) -> Callable[[str], list[Support]]:
+    """A look-up of the rows of `supports.csv` by a frame's name."""
+    table = folder / 'supports.csv'
+    rows = _rows_by_frame(table, 'supported', 'supporting', 'type')
+
+    def look_up(name: str) -> list[Support]:
+        found = [Support(r['supported'], r['supporting'], r['type'].lower()) for r in rows(name)]
+        if any(support.kind not in ('below', 'behind') for support in found):
+            raise InputError(f'{table}: a type in frame {name} is neither below nor behind')
+        return found
+
+    return look_up
 
 
 def read_regions(folder: Path) -> Callable[[Frame], tuple[np.ndarray, dict[int, Region]]]:
     """A look-up of a frame's region ids (uint16, 0 where there are none) and their classes."""
     table = folder / 'regions.csv'
-    classes: dict[str, dict[int, Region]] = defaultdict(dict)
-    try:
-        for row in csv.DictReader(read_text(table).splitlines()) if table.exists() else ():
-            classes[row['frame']][int(row['region'])] = Region(
-                row['class'], row['structure'], int(row.get('supported_by') or 0)
-            )
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f'{table}: needs the columns frame,region,class,structure') from error
+    rows = _rows_by_frame(table, 'region', 'class', 'structure')
 
     def look_up(frame: Frame) -> tuple[np.ndarray, dict[int, Region]]:
         file = folder / 'regions' / f'{frame.name}.png'
         ids = read_picture(file) if file.exists() else np.zeros(frame.depth.shape)
-        return ids.astype(np.uint16), classes[frame.name]
+        try:
+            return ids.astype(np.uint16), {
+                int(r['region']): Region(
+                    r['class'], r['structure'], int(r.get('supported_by') or 0)
+                )
+                for r in rows(frame.name)
+            }
+        except ValueError as error:
+            raise InputError(f'{table}: a region of frame {frame.name} is not a number') from error
 
     return look_up
