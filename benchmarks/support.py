@@ -1,6 +1,6 @@
 """The linear program beside the slides' three simpler rules: python benchmarks/support.py DATA.
 
-All four get the same regions. Each true region is stood for by the one that fits it best. On
+All four get the same regions: the parser's or, as the slides also have it, the true ones. Each true region is stood for by the one that fits it best. On
 nyu_test a support is right if both classes and its type are; on simulated stacks, in rooms and
 from seeds that training never saw, if the very supporter is.
 """
@@ -19,6 +19,7 @@ from ctx_perception.network import Runtime
 from ctx_perception.process import prepare_threads
 from ctx_perception.scene.evidence import FLOOR, PROP
 from ctx_perception.scene.fitting import shared_cells
+from ctx_perception.scene.merging import Partition
 from ctx_perception.scene.parser import SceneParser, segment
 from ctx_perception.scene.relations import BEHIND, BELOW, HIDDEN, MEETS, UNDER, candidates
 from ctx_perception.scene.support import infer_support
@@ -49,18 +50,23 @@ def structure_classes(contacts: np.ndarray, classes: np.ndarray) -> Supports:
     return [own if structure == PROP else grounded for own, structure in rules]
 
 
-def rules(parser: SceneParser, labelled: LabelledFrame) -> tuple[np.ndarray, dict[str, Supports]]:
+def rules(
+    parser: SceneParser, labelled: LabelledFrame, true_regions: bool
+) -> tuple[np.ndarray, dict[str, Supports]]:
     """The cells that each region shares with each true one, and each rule's supports."""
     evidence = parser.evidence(labelled.frame)
     ids, partition = segment(evidence, parser.boundaries)
-    found, structure = (
-        candidates(ids, partition, evidence, parser.support.habits),
-        partition.means()[0],
-    )
+    truth = resize_nearest(labelled.ids, ids.shape[::-1])
+    if true_regions:  # the parser's stay where nothing is labelled
+        _, numbers = np.unique(np.where(truth, -truth.astype(int), ids), return_inverse=True)
+        ids = numbers.reshape(ids.shape).astype(np.int32)
+        partition = Partition.of(ids, evidence)
+    found = candidates(ids, partition, evidence, parser.support.habits)
+    structure = partition.means()[0]
     margins = parser.support.classifier(found.features)
     best = [np.where(found.regions == i, margins, -np.inf).argmax() for i in range(len(structure))]
     ways = infer_support(found, structure, parser.support)
-    return shared_cells(ids, resize_nearest(labelled.ids, ids.shape[::-1])), {
+    return shared_cells(ids, truth), {
         'image plane rules': image_plane(found.contacts),
         'structure class rules': structure_classes(found.contacts, structure.argmax(1)),
         'support classifier': [(found.supporters[k], found.kinds[k]) for k in best],
@@ -89,11 +95,13 @@ def right(labelled: LabelledFrame, shared: np.ndarray, supports: Supports) -> tu
     return (claims & stated).total(), stated.total()
 
 
-def recalls(parser: SceneParser, frames: Iterable[LabelledFrame]) -> dict[str, float]:
+def recalls(
+    parser: SceneParser, frames: Iterable[LabelledFrame], true_regions: bool
+) -> dict[str, float]:
     """Each rule's percentage."""
     counts: dict[str, np.ndarray] = {}
     for labelled in frames:
-        shared, found = rules(parser, labelled)
+        shared, found = rules(parser, labelled, true_regions)
         for name, supports in found.items():
             counts[name] = counts.get(name, np.zeros(2)) + right(labelled, shared, supports)
     return {name: float(100 * hits / total) for name, (hits, total) in counts.items()}
@@ -104,9 +112,11 @@ def main(data: Path, model: str = '') -> None:
     parser, rooms = SceneParser(SceneSettings(model=model), Runtime(1)), data / 'nyu_test'
     backgrounds, camera = Backgrounds([rooms]), Camera(640, 480, 520, 520, 319.5, 239.5)
     seeds = map(np.random.default_rng, range(50_000, 50_000 + STACKS))
-    stacks = recalls(parser, (desk_scene(backgrounds, camera, rng, stacks=True) for rng in seeds))
-    real = recalls(parser, (labelled for labelled in LabelledFolder(rooms) if labelled.supports))
-    table(('right, %', 'nyu_test', 'simulated stacks'), ((n, real[n], stacks[n]) for n in real))
+    stacks = [desk_scene(backgrounds, camera, rng, stacks=True) for rng in seeds]
+    real = [labelled for labelled in LabelledFolder(rooms) if labelled.supports]
+    columns = [recalls(parser, frames, true) for frames in (real, stacks) for true in (False, True)]
+    head = 'right, %', 'nyu_test', 'on true regions', 'simulated stacks', 'on true regions'
+    table(head, ([name, *(column[name] for column in columns)] for name in columns[0]))
 
 
 if __name__ == '__main__':

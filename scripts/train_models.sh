@@ -29,11 +29,13 @@ done
 
 simulate desks 0 2400 --scenes desks --size 448 336
 simulate stacks 3000 600 --scenes stacks --size 448 336
+simulate vga_stacks 4000 500 --scenes stacks --size 640 480
 step detr.onnx export-detr
-labelled=("$out/stacks")
+labelled=()
 for folder in "${rooms[@]:1}"; do
   if [ -d "$folder/regions" ]; then labelled+=("$folder"); fi
 done
-step detector.onnx train detector "$nyu" "$out/desks" "${labelled[@]}" --teacher "$out/detr.onnx" \
-  --steps $((30000 / shrink))
-step scene.onnx train scene "$nyu" "${labelled[@]}" --start "$out/detector.onnx.checkpoint"
+step detector.onnx train detector "$nyu" "$out/desks" "$out/stacks" "${labelled[@]}" \
+  --teacher "$out/detr.onnx" --steps $((30000 / shrink))
+step scene.onnx train scene "$nyu" "$out/vga_stacks" "${labelled[@]}" \
+  --start "$out/detector.onnx.checkpoint" --steps $((2500 / shrink))

@@ -151,16 +151,12 @@ def scene(
         list[Path], Argument(metavar='FOLDER...', help='Frame folders with regions.')
     ],
     out: Model,
-    steps: Annotated[
-        int, Option(min=0, help='Training steps; 0 keeps the network of --start.')
-    ] = 0,
+    start: Annotated[Path, Option(exists=True, help='The checkpoint of `train detector`.')],
+    steps: Annotated[int, Option(min=0, help='Further training steps.')] = 2500,
     threads: Threads = 2,
-    start: Start = None,
 ) -> None:
     """Make a scene model from a detector network's checkpoint, and fit boundaries and support."""
     refuse_to_replace(out)
-    if not (steps or start):
-        raise InputError('give --start with the checkpoint of `train detector`, or --steps')
     task = from_extra('ctx_perception.training.detector', 'train').SceneTask(folders, None)
     _train_network(task, out, steps, 6, threads, start)
 

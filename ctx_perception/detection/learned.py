@@ -15,7 +15,7 @@ from ctx_perception.network import Network
 from ctx_perception.results import Proposal
 
 _FORMAT_1_PIXELS = 512 * 384
-_FAINTEST = 0.03  # evidence below which nothing is a peak
+_FAINTEST = 0.01  # evidence below which nothing is a peak
 _SILENT = 0.05  # a box whose cells belong to it less than this gets its mask from depth
 
 

@@ -10,8 +10,9 @@ from ctx_perception.scene.evidence import Evidence
 from ctx_perception.scene.pieces import numbered, root
 
 MAX_REGIONS = 120
-# Features are taken afresh after each round, and a round merges up to its own strength.
-_ROUNDS = (0.08, 0.08, 0.12, 0.12, 0.2, 0.2, 0.3, 0.3, 0.4, 0.4, 0.5, 0.5, 0.5, 0.5)
+# Features are taken afresh after each round, and a round merges up to its own strength. They stop
+# short of even odds, since a thing that is merged away cannot be named as a supporter.
+_ROUNDS = (0.08, 0.08, 0.12, 0.12, 0.2, 0.2, 0.3, 0.3, 0.3, 0.3, 0.3, 0.3)
 _CRUMB = 12  # cells; a smaller region joins its likeliest neighbour in the end
 
 # Columns of a region's sums, after which come those of `Cells` in their order.

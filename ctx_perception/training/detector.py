@@ -43,6 +43,7 @@ class DetectorTask(Task):
     backbone_rate = 3e-4
     fix_statistics_after = 0.11
     quantised = True
+    first_shares = 0.86, 0.66  # of the wide crops and the close ones
 
     def __init__(self, folders: Sequence[Path], teacher: ForeignDetector | None) -> None:
         super().__init__()
@@ -58,7 +59,9 @@ class DetectorTask(Task):
             self.calibrating = [frame for i, frame in enumerate(frames[0]) if held_out(i)]
             frames[0] = [frame for i, frame in enumerate(frames[0]) if not held_out(i)]
         targets = Targets(frames[0], classes)
-        self._samples = DetectorSamples(frames, targets)
+        self._samples = DetectorSamples(
+            frames, targets, dict(zip((WIDE, CLOSE), self.first_shares, strict=True))
+        )
         self.metadata = {'kind': 'detector', 'classes': classes, 'pixels': channels.INPUT_PIXELS}
         self.names = targets.names
         stages: list[tuple[int, nn.Module]] = [
@@ -109,7 +112,11 @@ class DetectorTask(Task):
 
 
 class SceneTask(DetectorTask):
-    """The same network, exported for what it says of regions."""
+    """The same network, exported for what it says of regions. Its own steps favour stacks."""
+
+    backbone_rate = 1.5e-4
+    fix_statistics_after = -1.0  # they stay as the detector left them
+    first_shares = 0.6, 0.3
 
     def __init__(self, folders: Sequence[Path], teacher: ForeignDetector | None) -> None:
         super().__init__(folders, teacher)

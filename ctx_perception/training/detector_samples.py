@@ -19,7 +19,6 @@ from ctx_perception.training.pasting import Paster
 from ctx_perception.training.photometry import disturb
 
 WIDE, CLOSE = (512, 384), (256, 192)
-_FIRST_FOLDER = {WIDE: 0.86, CLOSE: 0.66}  # the share of crops that come from it
 _SMALL = 0.03  # of the frame; a smaller object is what a close crop is centred on
 
 
@@ -33,7 +32,14 @@ class _Example:
 class DetectorSamples:
     """Wide crops of whole rooms, and close ones around small objects of each class in turn."""
 
-    def __init__(self, folders: list[list[LabelledFrame]], targets: Targets) -> None:
+    def __init__(
+        self,
+        folders: list[list[LabelledFrame]],
+        targets: Targets,
+        first_shares: dict[tuple[int, int], float],
+    ) -> None:
+        """`first_shares` says how many crops of each size come from the first folder."""
+        self._first_shares = first_shares
         self._targets, self._paster = targets, Paster()
         self._folders: list[list[_Example]] = []
         self._small: list[list[list[tuple[_Example, np.ndarray]]]] = []
@@ -77,7 +83,7 @@ class DetectorSamples:
         }
 
     def _source(self, crop: tuple[int, int], rng: np.random.Generator) -> int:
-        if len(self._folders) == 1 or rng.random() < _FIRST_FOLDER[crop]:
+        if len(self._folders) == 1 or rng.random() < self._first_shares[crop]:
             return 0
         chances = np.array([len(examples) ** 0.3 for examples in self._folders[1:]])
         return 1 + int(rng.choice(len(chances), p=chances / chances.sum()))
