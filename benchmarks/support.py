@@ -1,8 +1,9 @@
 """The linear program beside the slides' three simpler rules: python benchmarks/support.py DATA.
 
-All four get the same regions: the parser's or, as the slides also have it, the true ones. Each true region is stood for by the one that fits it best. On
-nyu_test a support is right if both classes and its type are; on simulated stacks, in rooms and
-from seeds that training never saw, if the very supporter is.
+All four get the same regions: the parser's or, as the slides also have it, the true ones. Each true
+region is stood for by the one that fits it best. On nyu_test a support is right if both classes and
+its type are; on simulated stacks, in rooms and from seeds that training never saw, if the very
+supporter is.
 """
 
 import sys

@@ -69,10 +69,10 @@ class Detection:
     Attributes:
         label: its class.
         score: 0 to 1.
-        box: around the whole object, hidden parts included.
+        box: around the whole object, hidden parts included, as far as it is in the image.
         visible_box: around the part that shows.
         mask: the part that shows.
-        visible_fraction: the share of the object that shows, 0 to 1.
+        visible_fraction: the share of that whole that shows, 0 to 1.
         box_3d: around the measured part, or None where there is too little depth.
         track: the same number in each frame of a video; None in a still.
         cut_by_frame: it reaches the edge of the image.

@@ -10,7 +10,8 @@ from launch_ros.actions import Node
 
 from launch import LaunchContext, LaunchDescription
 
-PACKAGE, COMMAND = 'ctx_perception', 'ctx-perception'
+PACKAGE = 'ctx_perception'
+COMMAND = 'ctx-perception'
 SEPARATE = ('detector', 'glass_segmenter', 'depth_inpainter', 'scene_parser')
 ARGUMENTS = {
     'camera': ('', 'A preset from config/cameras; without one, rgb/image and depth/image.'),

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains every shipped model: scripts/train_models.sh OUT NYU_TRAIN [MORE_ROOMS...]
 # Each step that is done is skipped, so the same command goes on after a stop.
-# SHRINK=100 does a hundredth of the work, to try it out.
+# SHRINK=10 does a tenth of the work, to try it out.
 set -euo pipefail
 out=$1 nyu=$2 shrink=${SHRINK:-1}
 shift

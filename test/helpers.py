@@ -194,6 +194,11 @@ def write_video(folder, frames):
     return folder
 
 
+def chair_back(shot):
+    """The mask of what shows of a chair over the table."""
+    return shot.chairs[0] & (np.arange(480) < 230)[:, None]
+
+
 def write_coco(folder, shots, masks, category, *, boxes_only=False):
     """Stills with annotations.json. `masks` gives each shot's objects."""
     coco = {'categories': [{'id': 1, 'name': category}], 'images': [], 'annotations': []}

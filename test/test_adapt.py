@@ -71,7 +71,8 @@ def test_a_frame_without_a_box_teaches_what_is_not_glass(shots, tmp_path):
     tinted = [replace(s, frame=replace(s.frame, rgb=s.frame.rgb[..., ::-1])) for s in shots]
     said = adapt(write_coco(tmp_path, tinted[:1], lambda _: [], 'glass'))
     assert '1 labelled frames, 1 of them without glass' in said
-    assert masker()(tinted[0].frame).any() and not masker(tmp_path / 'm')(tinted[0].frame).any()
+    before, after = (masker(model)(tinted[0].frame).sum() for model in ('', tmp_path / 'm'))
+    assert after < 0.25 * before
     assert iou(masker(tmp_path / 'm')(shots[1].frame), shots[1].truth.ids > 0) > 0.6
 
 

@@ -147,10 +147,9 @@ def test_colour_alone_finds_the_chairs_and_gives_no_3d_box(by_setting, frames):
 
 
 def test_an_object_that_leaves_the_picture_is_cut_by_the_frame(shots):
-    frame, (_, columns) = shots[1].frame, np.nonzero(shots[1].chairs[0])
-    edge, pipeline = int(np.quantile(columns, 0.2)), Pipeline(only=['detections'])
-    camera = replace(frame.camera, width=640 - edge, cx=frame.camera.cx - edge)
-    cropped = Frame(frame.rgb[:, edge:], frame.depth[:, edge:], camera)
-    for seen, cut in ((frame, False), (cropped, True)):
-        chairs = [d for d in pipeline(seen).detections if d.label == 'chair']
-        assert min(chairs, key=lambda d: d.visible_box.x).cut_by_frame == cut
+    frame, pipeline = shots[1].frame, Pipeline(only=['detections'])
+    for width, cut in ((640, False), (512, True)):  # the right chair reaches column 540
+        camera = replace(frame.camera, width=width)
+        found = pipeline(Frame(frame.rgb[:, :width], frame.depth[:, :width], camera)).detections
+        chair = max((d for d in found if d.label == 'chair'), key=lambda d: d.visible_box.x)
+        assert (chair.cut_by_frame, chair.box.edges[2] <= width) == (cut, True)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from helpers import cli
+from helpers import chair_back, cli
 
 from ctx_perception.errors import InputError
 from ctx_perception.glass.scoring import iou
@@ -43,7 +43,7 @@ def yolo_table(layout, box):
 
 @pytest.mark.parametrize('layout', ['v5', 'v8', 'suppressed'])
 def test_a_yolo_box_gets_a_mask_a_3d_box_and_a_track(layout, shots, tmp_path):
-    truth = shots[1].chairs[0]
+    truth = chair_back(shots[1])
     box = cv2.boundingRect(truth.astype(np.uint8))
     settings = write_model(tmp_path / 'yolo', yolo_table(layout, box))
     (found,) = Pipeline(settings, ['detections'])(shots[1].frame).detections

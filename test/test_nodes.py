@@ -13,6 +13,7 @@ from helpers import (
     ROOT,
     TF,
     camera_messages,
+    chair_back,
     cli,
     shared,
     write_bag,
@@ -174,7 +175,7 @@ def test_in_perception_objects_name_a_region_of_a_published_scene(rig, frames):
 @pytest.mark.skipif(not message_class(BOXES), reason='vision_msgs is not installed')
 def test_another_nodes_boxes_get_masks(rig, shots):
     rig.start('detector', '-p', 'detection.boxes_topic:=boxes')
-    truth, heard = shots[0].chairs[0], rig.listen('detections')
+    truth, heard = chair_back(shots[0]), rig.listen('detections')
     x, y, width, height = map(float, cv2.boundingRect(truth.astype(np.uint8)))
     centre = {'position': {'x': x + width / 2, 'y': y + height / 2}}
     seat = {

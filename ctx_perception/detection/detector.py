@@ -64,7 +64,7 @@ class Detector:
         detection = Detection(
             label=found.label,
             score=found.score,
-            box=Box.between(found.whole * view.scale),
+            box=Box.between(found.whole.clip(0, np.tile(view.size, 2)) * view.scale),
             visible_box=Box.between(found.visible * view.scale),
             mask=mask_of(found, view, grabcut=self._settings.grabcut),
             visible_fraction=float(found.fraction),

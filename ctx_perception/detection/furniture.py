@@ -16,7 +16,7 @@ _PROBES = np.linspace(0.08, 0.4, 5)[:, None]
 def down_to_the_floor(
     detection: Detection, points: np.ndarray, surface: Surface, frame: Frame
 ) -> Detection:
-    """Extend the whole box to the floor, if the way there starts hidden or out of the frame.
+    """Extend the whole box to the floor, if the way there starts hidden.
 
     `points` are (N, 3) on the visible part.
     """
@@ -35,10 +35,10 @@ def down_to_the_floor(
         return detection
     pixels = frame.camera.project(path)
     x, y = pixels.clip(0, np.subtract(frame.camera.size, 1)).astype(int).T
-    hidden = ~(frame.depth[y, x] > path[:, 2] - 0.05) | (pixels[:, 1] >= frame.camera.height)
+    hidden = ~(frame.depth[y, x] > path[:, 2] - 0.05)
     if hidden[:-1].mean() < 0.5:
         return detection
     left, top, width, height = detection.box
-    height = max(height, min(float(pixels[-1, 1]) - top, 3.0 * frame.camera.height))
+    height = max(height, min(float(pixels[-1, 1]), frame.camera.height) - top)
     fraction = min(detection.visible_fraction, detection.visible_box.height / height)
     return replace(detection, box=Box(left, top, width, height), visible_fraction=fraction)
