@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from ctx_perception.frame import Frame
 from ctx_perception.io.recordings import open_recording
+from ctx_perception.network import onnxruntime
 
 
 def milliseconds(action: Callable[[], object], repeats: int = 7) -> float:

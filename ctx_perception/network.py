@@ -2,14 +2,18 @@
 
 import json
 import math
+import os
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
-import onnxruntime
 
 from ctx_perception.errors import InputError
+
+# Otherwise it keeps an identifier of the machine, and reports on each model to its makers.
+os.environ.setdefault('ORT_DISABLE_TELEMETRY', '1')
+import onnxruntime
 
 SHIPPED = Path(__file__).parent / 'models'
 FORMAT_VERSION = 2

@@ -117,6 +117,13 @@ def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
     assert (outcome.stdout, outcome.stderr.count('NUMBA_CACHE_DIR')) == ('[1.5]\n', 1)
 
 
+def test_onnx_runtime_keeps_no_identifier_for_telemetry(tmp_path):
+    hidden = 'ORT_DISABLE_TELEMETRY', 'XDG_CACHE_HOME', 'CI'
+    environment = {k: v for k, v in os.environ.items() if k not in hidden} | {'HOME': str(tmp_path)}
+    outcome = python('import ctx_perception.pipeline as p; p.Pipeline()', env=environment)
+    assert (outcome.returncode, list(tmp_path.rglob('Microsoft'))) == (0, [])
+
+
 def test_a_missing_library_names_the_interpreter():
     outcome = python("""
         import sys
