@@ -1,6 +1,7 @@
-"""Each kernel beside its peers, on one thread against their two: python benchmarks/kernels.py DATA.
+"""Each kernel beside its peers: python benchmarks/kernels.py DATA.
 
-It needs Open3D, scikit-image, and OpenCV with its contrib modules.
+Ours have one thread, as in the pipeline. Peers are timed with one, where they can be held to it,
+and with two. It needs Open3D, scikit-image, and OpenCV with its contrib modules.
 """
 
 import sys
@@ -99,18 +100,22 @@ def nearest(count: int) -> Contest:
 
 
 def row(name: str, entries: dict[str, Callable[[], object]]) -> list[object]:
-    """Our time, each peer's, and the ratio to the fastest."""
+    """Our time, each peer's on one thread, and the ratio to the fastest on one and on two."""
+    ours, peers = entries.pop('ours'), []
+    for threads in (2, 1):
+        cv2.setNumThreads(threads)
+        with threadpool_limits(threads):
+            peers.append({peer: milliseconds(action, 3) for peer, action in entries.items()})
     with threadpool_limits(1):
-        ours = milliseconds(entries.pop('ours'))
-    peers = {peer: milliseconds(action, 3) for peer, action in entries.items()}
-    listed = '; '.join(f'{peer} {time:.2f}' for peer, time in peers.items())
-    return [name, f'{ours:.2f}', listed, min(peers.values()) / ours]
+        own = milliseconds(ours)
+    listed = '; '.join(f'{peer} {time:.2f}' for peer, time in peers[1].items())
+    return [name, f'{own:.2f}', listed, *(min(times.values()) / own for times in peers[::-1])]
 
 
 def main(data: Path) -> None:
     """Print a table for each size, and the scene beside one plane."""
-    head, frames = ('ours', 'peers', 'times the fastest'), read(data / 'tum_desk')
-    for size in ((320, 240), (640, 480), (1920, 1440)):
+    head, frames = ('ours', 'peers', 'times the fastest', 'on two threads'), read(data / 'tum_desk')
+    for size in ((320, 240), (640, 480), (1280, 960)):
         frame = frames[60].resized(*size)
         table((f'ms at {size}', *head), (row(*c) for c in (*geometry(frame), *pictures(frame))))
     table(('ms', *head), (row(*nearest(count)) for count in (500, 10_000)))

@@ -27,6 +27,7 @@ MAX_PEAKS = 100
 _LEAST_BELIEF = 0.04  # in a class, for a cell to vote for it
 _LEAST_CONTEXT = -2.5  # a logit
 _BINS_TO_A_PEAK = 4.0  # about how many of the accumulator's bins an object's votes fall in
+_LARGE = 400  # cells
 _NEARBY = 0.27  # IoU with a seed
 _SAME_OBJECT = 0.25  # IoU at which a cell starts to count toward a box's mask
 
@@ -89,6 +90,7 @@ def _context_vote(around: np.ndarray, row: int, column: int, vote: np.ndarray) -
         size = SIDE_UNIT * np.exp(min(around[2 + axis, row, column], 4))
         centre = vote[axis] + around[axis, row, column] * size
         vote[WHOLE + axis], vote[WHOLE + 2 + axis] = centre - size / 2, centre + size / 2
+        vote[VISIBLE + axis], vote[VISIBLE + 2 + axis] = centre - size / 2, centre + size / 2
 
 
 @kernel
@@ -96,25 +98,31 @@ def cast(ballots: Ballots, label: int, least: float) -> np.ndarray:
     """The table of votes for a class, counted from 0; empty if none weighs over `least`."""
     beliefs, own, around = ballots.beliefs[1 + label], ballots.own, ballots.around
     context, (rows, columns) = around[features.CONTEXT_CHANNELS + label], beliefs.shape
-    total, strongest = 0, 0.0
+    total, strongest = 1, 0.0
     for row in range(rows):
         for column in range(columns):
-            total += (beliefs[row, column] > _LEAST_BELIEF) + (
-                context[row, column] > _LEAST_CONTEXT
-            )
+            total += beliefs[row, column] > _LEAST_BELIEF
+            total += context[row, column] > _LEAST_CONTEXT
             strongest = max(strongest, beliefs[row, column] * own[features.QUALITY, row, column])
     votes, count = np.zeros((total if strongest > least else 0, COLUMNS), np.float32), 0
     for row in range(rows if len(votes) else 0):
         for column in range(columns):
+            spokesman = not (row % 2 or column % 2)
             if beliefs[row, column] > _LEAST_BELIEF:
                 _own_vote(own, row, column, votes[count])
                 votes[count, WEIGHT] = beliefs[row, column] * own[features.QUALITY, row, column]
-                count += 1
+                count += spokesman or _voters(votes[count]) == 1
             if context[row, column] > _LEAST_CONTEXT:
                 _context_vote(around, row, column, votes[count])
                 votes[count, WEIGHT] = 1 / (1 + np.exp(-context[row, column]))
-                count += 1
-    return votes
+                count += spokesman or _voters(votes[count]) == 1
+    return votes[:count]
+
+
+@kernel
+def _voters(vote: np.ndarray) -> int:
+    """How many cells a vote stands for. Of those that vote for a large box, one in four speaks."""
+    return 4 if _cells(vote) > _LARGE else 1
 
 
 @kernel
@@ -134,6 +142,7 @@ def find_peaks(
             continue
         promise = accumulate(votes, columns * VOTE_STRIDE, rows * VOTE_STRIDE)
         for i in range(len(votes)):
+            promise[i] *= _voters(votes[i])
             hope = votes[i, WEIGHT] * _quorum(_BINS_TO_A_PEAK * promise[i], votes[i])
             seeds = votes[i, LAYER] == OBJECT and hope > least
             promise[i] = votes[i, WEIGHT] * promise[i] ** 0.1 if seeds else 0
@@ -194,8 +203,9 @@ def _weigh(votes: np.ndarray, peak: np.ndarray, support: np.ndarray, evidence: n
     evidence[:] = 1e-9
     for i in range(len(votes)):
         if support[i]:
-            evidence[int(votes[i, LAYER])] += votes[i, WEIGHT] * support[i]
-            squares += (votes[i, WEIGHT] * support[i]) ** 2 * (votes[i, LAYER] == OBJECT)
+            weight, voters = votes[i, WEIGHT] * support[i], _voters(votes[i])
+            evidence[int(votes[i, LAYER])] += voters * weight
+            squares += voters * weight**2 * (votes[i, LAYER] == OBJECT)
     total = evidence[OBJECT]
     evidence[OBJECT] = np.sqrt(squares / total) * _quorum(total, peak)
     for layer in range(1, LAYERS):

@@ -57,7 +57,7 @@ def overlap_with(
 
 @kernel
 def accumulate(votes: np.ndarray, width: int, height: int) -> np.ndarray:
-    """The total weight in each vote's bin of centre and scale. Bins grow with the scale."""
+    """The total weight of objects' votes in each vote's bin of centre and scale."""
     columns, rows = width // 8 + 1, height // 8 + 1
     bins, space = np.empty(len(votes), np.int64), np.zeros(_SCALES * rows * columns, np.float32)
     for i in range(len(votes)):
@@ -67,7 +67,7 @@ def accumulate(votes: np.ndarray, width: int, height: int) -> np.ndarray:
         x = min(max(int(left + right), 0), 2 * width) >> (4 + scale)
         y = min(max(int(top + bottom), 0), 2 * height) >> (4 + scale)
         bins[i] = (scale * rows + y) * columns + x
-        space[bins[i]] += votes[i, WEIGHT]
+        space[bins[i]] += votes[i, WEIGHT] * (votes[i, LAYER] == OBJECT)
     return space[bins]
 
 

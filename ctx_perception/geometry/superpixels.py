@@ -22,18 +22,26 @@ def slic(lab: np.ndarray, mask: np.ndarray, size: int) -> np.ndarray:
             if mask[y, x]:
                 labels[y, x] = y // size * across + x // size
     cost, spatial = np.empty((rows, columns), np.float32), np.float32((_COMPACTNESS / size) ** 2)
+    planes = np.empty((3, rows, columns), np.float32)
+    for channel, y, x in np.ndindex(3, rows, columns):
+        planes[channel, y, x] = lab[y, x, channel] if mask[y, x] else np.nan
     for _ in range(_ROUNDS):
         centres = _centres(lab, labels, across * down)
         cost[:] = np.inf
         for number in range(len(centres)):
             light, a, b, cy, cx, count = centres[number]
+            left, right = (
+                np.uint64(max(int(cx) - size, 0)),
+                np.uint64(min(int(cx) + size + 1, columns)),
+            )
             for y in range(max(int(cy) - size, 0), min(int(cy) + size + 1, rows) if count else 0):
-                for x in range(max(int(cx) - size, 0), min(int(cx) + size + 1, columns)):
-                    distance = (lab[y, x, 0] - light) ** 2 + (lab[y, x, 1] - a) ** 2
-                    distance += (lab[y, x, 2] - b) ** 2
+                for x in range(left, right):  # unsigned and without a branch, to be vectorised
+                    distance = (planes[0, y, x] - light) ** 2 + (planes[1, y, x] - a) ** 2
+                    distance += (planes[2, y, x] - b) ** 2
                     distance += spatial * ((np.float32(y) - cy) ** 2 + (np.float32(x) - cx) ** 2)
-                    if distance < cost[y, x] and mask[y, x]:
-                        cost[y, x], labels[y, x] = distance, number
+                    closer = distance < cost[y, x]
+                    labels[y, x] = np.int32(number) if closer else labels[y, x]
+                    cost[y, x] = distance if closer else cost[y, x]
     return _connected(labels, size * size // 4)
 
 

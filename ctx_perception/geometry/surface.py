@@ -83,38 +83,48 @@ def smoothed_points(depth: np.ndarray, rays: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _span(before: float, centre: float, after: float) -> tuple[int, int]:
-    """The neighbours, as offsets, between which a tangent stays on the centre's surface."""
-    back, ahead = abs(centre - before), abs(after - centre)
-    if abs(back - ahead) < 0.02 * centre:
-        return -1, 1
-    if back < ahead or (np.isnan(ahead) and not np.isnan(back)):
-        return -1, 0
-    return 0, 1
+def _tangents(
+    before: np.ndarray, centre: np.ndarray, after: np.ndarray, start: int, out: np.ndarray
+) -> None:
+    """Between the neighbours that are on the centre's surface. Rows are x, y and z.
+
+    With unsigned indices and no branch, the loop is vectorised.
+    """
+    for x in range(np.uint64(out.shape[1] - 2)):
+        here, i, j = x + np.uint64(1), x + np.uint64(1 - start), x + np.uint64(1 + start)
+        z = centre[2, here]
+        back, ahead = abs(z - before[2, i]), abs(after[2, j] - z)
+        both = abs(back - ahead) < np.float32(0.02) * z
+        backward = (back < ahead) | (np.isnan(ahead) & ~np.isnan(back))
+        for axis in range(3):
+            first, own, last = before[axis, i], centre[axis, here], after[axis, j]
+            out[axis, here] = (last if both | ~backward else own) - (
+                first if both | backward else own
+            )
 
 
 @kernel
 def surface_normals(points: np.ndarray) -> np.ndarray:
     """Unit normals of an organised cloud, from tangents that do not cross depth edges."""
     rows, columns, _ = points.shape
-    normals = np.full((rows, columns, 3), np.nan, np.float32)
-    for y in range(1, rows - 1):
-        for x in range(1, columns - 1):
-            z = points[y, x, 2]
-            left, right = _span(points[y, x - 1, 2], z, points[y, x + 1, 2])
-            above, below = _span(points[y - 1, x, 2], z, points[y + 1, x, 2])
-            ax = points[y + below, x, 0] - points[y + above, x, 0]
-            ay = points[y + below, x, 1] - points[y + above, x, 1]
-            az = points[y + below, x, 2] - points[y + above, x, 2]
-            bx = points[y, x + right, 0] - points[y, x + left, 0]
-            by = points[y, x + right, 1] - points[y, x + left, 1]
-            bz = points[y, x + right, 2] - points[y, x + left, 2]
-            nx, ny, nz = ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx
-            length = np.sqrt(nx * nx + ny * ny + nz * nz)
-            if length > 0:
-                normals[y, x, 0] = nx / length
-                normals[y, x, 1] = ny / length
-                normals[y, x, 2] = nz / length
+    normals, lines = np.empty(points.shape, np.float32), np.empty((3, 3, columns), np.float32)
+    a, b = np.zeros((3, columns), np.float32), np.zeros((3, columns), np.float32)
+    for y in range(rows if columns > 2 else 0):
+        line, given = lines[y % 3], points[y].reshape(-1)
+        for x in range(columns):
+            line[0, x], line[1, x], line[2, x] = given[3 * x], given[3 * x + 1], given[3 * x + 2]
+        if y < 2:
+            continue
+        middle, out = lines[(y - 1) % 3], normals[y - 1].reshape(-1)
+        _tangents(lines[(y - 2) % 3], middle, line, 0, a)
+        _tangents(middle, middle, middle, 1, b)
+        for x in range(columns):
+            nx = a[1, x] * b[2, x] - a[2, x] * b[1, x]
+            ny = a[2, x] * b[0, x] - a[0, x] * b[2, x]
+            nz = a[0, x] * b[1, x] - a[1, x] * b[0, x]
+            scale = np.float32(1) / np.sqrt(nx * nx + ny * ny + nz * nz)
+            out[3 * x], out[3 * x + 1], out[3 * x + 2] = nx * scale, ny * scale, nz * scale
+    normals[0] = normals[-1] = normals[:, 0] = normals[:, -1] = np.nan
     return normals
 
 
