@@ -22,7 +22,10 @@ def join(result: Result) -> Result:
             replace(d, supported_by=supporter(d.mask, scene)) for d in detections
         ]
         if glass:
-            named = [replace(i, supported_by=supporter(i.mask, scene)) for i in glass.instances]
+            named = [
+                replace(i, supported_by=supporter(i.mask, scene) or _at_foot(i.mask, scene))
+                for i in glass.instances
+            ]
             glass = Glass(named, glass.logits, glass.size)
         if glass and inpainted:
             by_id = {instance.id: instance for instance in glass.instances}
@@ -58,7 +61,7 @@ def supporter(mask: Mask, scene: Scene) -> int:
 
     If no region is the thing itself, as with clear glass, it is the region at the thing's foot.
     """
-    step, (rows, columns) = max(mask.pixels.shape) // _SAMPLES + 1, mask.window
+    step = max(mask.pixels.shape) // _SAMPLES + 1
     pixels = mask.pixels[::step, ::step]
     inside = np.bincount(
         scene.ids[mask.window][::step, ::step][pixels], minlength=len(scene.regions) + 1
@@ -69,5 +72,11 @@ def supporter(mask: Mask, scene: Scene) -> int:
         while region and own[region]:  # its parts may rest on one another
             region = scene.regions[region - 1].supported_by
         return region
-    foot = scene.ids[min(rows.stop + step, len(scene.ids) - 1), columns]
-    return int(np.bincount(foot).argmax()) if rows.stop < len(scene.ids) - step else 0
+    return _at_foot(mask, scene)
+
+
+def _at_foot(mask: Mask, scene: Scene) -> int:
+    """Glass falls back on this too, since its own region has no depth to go by."""
+    rows, columns = mask.window
+    below = rows.stop + max(mask.pixels.shape) // _SAMPLES + 1
+    return int(np.bincount(scene.ids[below, columns]).argmax()) if below < len(scene.ids) else 0

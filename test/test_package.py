@@ -89,7 +89,8 @@ def test_imports_point_one_way():
         assert own == 'nodes' or 'rclpy' not in theirs, file
         assert own == 'training' or not ({'torch', 'timm'} & theirs or 'training' in ours), file
         assert own in ('cli', 'nodes') or not ours & {'cli', 'nodes', 'batch'}, file
-        assert own in ('cli', 'nodes', 'batch') or 'pipeline' not in ours, file
+        above = own in ('cli', 'nodes', 'batch', 'precompiling')
+        assert above or not ours & {'pipeline', 'precompiling'}, file
         assert (
             own not in PRODUCTS | {'geometry', 'frame', 'io', 'learning'} or not ours & PRODUCTS
         ), file

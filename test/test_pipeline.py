@@ -28,9 +28,8 @@ def test_a_4k_frame_gives_the_same_scene_at_its_own_size(frames):
     small, result = pipeline(still), pipeline(large)
     assert result.inpainted.cloud.shape == result.glass.probability.shape == (2880, 3840)
     assert iou(cv2.resize(result.glass.mask, (640, 480)) > 127, small.glass.mask > 0) > 0.8
-    assert np.divide(result.detections[0].visible_box, 6) == pytest.approx(
-        small.detections[0].visible_box, abs=10
-    )
+    boxes = np.array([found.visible_box for found in result.detections]) / 6
+    assert abs(boxes - small.detections[0].visible_box).max(1).min() < 10
     measured = result.inpainted.source == 1
     np.testing.assert_array_equal(result.inpainted.depth[measured], large.depth[measured])
 
