@@ -16,10 +16,14 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-def release_freed_memory() -> None:
-    """Give back, once, what loading the models has left unused."""
+def freeze_heap() -> None:
+    """Put what is loaded by now out of the collector's way, or it stalls a frame now and then."""
     gc.collect()
-    gc.freeze()  # or a full collection would stall a frame now and then
+    gc.freeze()
+
+
+def release_freed_memory() -> None:
+    """Give back the gaps that loading, or a burst of frames, has left in the heap."""
     if trim := getattr(ctypes.CDLL(None), 'malloc_trim', None):
         trim(0)
 

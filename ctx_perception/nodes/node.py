@@ -31,7 +31,7 @@ from ctx_perception.nodes.service import NextResultService
 from ctx_perception.nodes.worker import Worker
 from ctx_perception.pipeline import PRODUCTS, Pipeline
 from ctx_perception.precompiling import warm_up
-from ctx_perception.process import prepare_threads, release_freed_memory
+from ctx_perception.process import freeze_heap, prepare_threads, release_freed_memory
 from ctx_perception.results import Result
 from ctx_perception.settings import Settings
 
@@ -82,7 +82,7 @@ class PerceptionNode(LifecycleNode):
             return TransitionCallbackReturn.FAILURE
         warm_up(self._pipeline, *([self._scene.pipeline] if self._scene else []))
         warm_up_decoding()
-        release_freed_memory()
+        freeze_heap()
         self._outputs = {
             topic: self.create_publisher(kind, topic, 2 if topic == _CLOUD else 5)
             for topic, output in OUTPUTS.items()
@@ -212,6 +212,7 @@ class PerceptionNode(LifecycleNode):
             self._camera.follow()
 
     def _report(self) -> None:
+        release_freed_memory()
         problems, camera = self._problems(), self._camera
         drops = {
             'dropped_frames': self.worker.dropped,
