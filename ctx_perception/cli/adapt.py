@@ -51,8 +51,7 @@ def adapt(
     assignments: options.Assignments = None,
 ) -> None:
     """Fit a glass model to your labels, and draw before and after in MODEL.png."""
-    topics = {'topics.rgb': rgb, 'topics.depth': depth}
-    settings = options.settings_from(camera, config, assignments, topics)
+    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     sheet = out.with_name(out.name + '.png')
     for file in (out, sheet):
         if file.is_dir() or file.resolve() in (path.resolve(), labels.resolve()):
@@ -152,8 +151,7 @@ def pick(
     assignments: options.Assignments = None,
 ) -> None:
     """Export the frames most worth labelling, for CVAT or Label Studio."""
-    topics = {'topics.rgb': rgb, 'topics.depth': depth}
-    settings = options.settings_from(camera, config, assignments, topics)
+    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     for name in ('images', 'proposals.json'):
         options.refuse_to_replace(out / name)
     segmenter = GlassSegmenter(settings.glass, Runtime(settings.threads, settings.provider))

@@ -28,9 +28,7 @@ def doctor(
     assignments: options.Assignments = None,
 ) -> None:
     """Inspect a recording or the live system. The exit status is 1 if there is a problem."""
-    settings = options.settings_from(
-        camera, config, assignments, {'topics.rgb': rgb, 'topics.depth': depth}
-    )
+    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     Pipeline(settings)  # fails if a model cannot be loaded
     if path:
         facts, problems = _inspect_recording(path, settings)

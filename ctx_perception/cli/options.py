@@ -36,6 +36,11 @@ def refuse_to_replace(out: Path) -> None:
         raise InputError(f'{out} exists; remove it or choose another --out')
 
 
+def topic_flags(rgb: str | None, depth: str | None) -> dict[str, Any]:
+    """`--rgb` and `--depth`, as flags for `settings_from`."""
+    return {'topics.rgb': rgb, 'topics.depth': depth}
+
+
 def settings_from(
     camera: str,
     config: Path | None,

@@ -32,9 +32,7 @@ def play(
     """Publish rgb/image, depth/image and rgb/camera_info. ROS arguments may follow --ros-args."""
     if context.args and context.args[0] != '--ros-args':
         raise InputError(f'unexpected argument {context.args[0]}; see `play --help`')
-    settings = options.settings_from(
-        camera, config, assignments, {'topics.rgb': rgb, 'topics.depth': depth}
-    )
+    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     with open_recording(path, settings) as source, suppress(KeyboardInterrupt):
         if print_frame:
             echo(next(source.frames()).frame_id)

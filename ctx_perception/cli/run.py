@@ -60,8 +60,7 @@ def run(
         'detection.min_score': min_score,
         'glass.model': glass_model,
         'detection.model': detector_model,
-        'topics.rgb': rgb,
-        'topics.depth': depth,
+        **options.topic_flags(rgb, depth),
         'threads': threads,
     }
     settings = options.settings_from(camera, config, assignments, flags)
