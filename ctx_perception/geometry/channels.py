@@ -14,9 +14,9 @@ MEASURED, PIXEL_SIZE, HAS_NORMAL, UPWARD, SIDEWAYS, FACING, HEIGHT, DROP = range
 GEOMETRY_CHANNELS = 8
 
 
-def surface_for(frame: Frame, size: tuple[int, int]) -> Surface:
+def surface_for(frame: Frame, size: tuple[int, int], up: np.ndarray | None = None) -> Surface:
     """The frame's geometry on the grid that goes with a colour input of `size`."""
-    return Surface.of(frame, (size[0] // GEOMETRY_STRIDE, size[1] // GEOMETRY_STRIDE))
+    return Surface.of(frame, (size[0] // GEOMETRY_STRIDE, size[1] // GEOMETRY_STRIDE), up)
 
 
 def geometry_input(surface: Surface, focal: float) -> np.ndarray:

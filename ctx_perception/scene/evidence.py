@@ -66,7 +66,7 @@ def gather(
     """Align the room, run the network, and label the planes. `earlier` is the last frame's axes."""
     size = input_size(frame.camera.size, network.metadata['pixels'])
     rgb, camera = resize_colour(frame.rgb, size), frame.camera.resized(*size)
-    surface = channels.surface_for(frame, size)
+    surface = channels.surface_for(frame, size, usual_up)  # the axes will give the true up
     axes = room_axes(surface.normals, straight_lines(rgb, camera), usual_up, earlier)
     surface = surface.with_up(axes[2])
     logits, edges, sides = network(rgb, channels.geometry_input(surface, camera.fx))
