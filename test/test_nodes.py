@@ -19,6 +19,8 @@ from helpers import (
     write_bag,
 )
 from pycocotools import mask as coco
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
 from rigs import PATIENCE
 
 from ctx_perception.frame import to_millimetres
@@ -153,10 +155,36 @@ def test_every_topic_comes_for_every_frame_even_an_empty_one(rig, frames):
     assert not heard['glass/instances'][-1].instances
     for topic, (*_, last) in heard.items():
         if topic.endswith('markers'):  # a wall is still a plane and a region
-            assert [m.action for m in last.markers][: 1 if 'scene' in topic else None] == [3]
+            assert shown(heard[topic]) == shown([last]) != shown(heard[topic][:1])
+            assert bool(shown([last])) == (topic == 'scene/markers')
             assert not any(m.lifetime.sec for m in last.markers)
         else:
             assert fill(type(last.header)(), entries[1][2]['header']) == last.header
+
+
+def shown(arrays):
+    """The markers that RViz 2 is left with."""
+    markers = {}
+    for array in arrays:
+        assert len({(m.ns, m.id) for m in array.markers}) == len(array.markers)
+        for marker in array.markers:
+            if marker.action == marker.DELETEALL:
+                markers = {key: m for key, m in markers.items() if marker.ns not in ('', key[0])}
+            else:
+                markers[marker.ns, marker.id] = marker
+    return markers
+
+
+def test_markers_go_when_the_scene_is_turned_off_and_when_the_node_stops(rig, frames):
+    process = rig.start('perception')
+    scene, glass = rig.listen('scene/markers'), rig.listen('glass/markers')
+    rig.stream(lambda: rig.plain(frames[0]), lambda: shown(scene) and shown(glass))
+    off = Parameter('scene.rate', value=0.0).to_parameter_msg()
+    rig.call(SetParameters, '/perception/set_parameters', parameters=[off])
+    assert rig.node.wait(PATIENCE, lambda: not shown(scene))
+    assert shown(glass)
+    process.terminate()
+    assert rig.node.wait(PATIENCE, lambda: not shown(glass))
 
 
 def test_in_perception_objects_name_a_region_of_a_published_scene(rig, frames):

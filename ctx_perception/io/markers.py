@@ -11,7 +11,7 @@ from ctx_perception.geometry.boxes import Box3D
 from ctx_perception.io.messages import Fields, header, vector
 from ctx_perception.results import Detection, Inpainted, Scene
 
-CLEAR = {'ns': 'clear', 'action': 3}
+CLEAR = {'action': 3}  # DELETEALL. Given a namespace, RViz 2 would delete only within that.
 _ARROW, _LINE_STRIP, _LINE_LIST, _SPHERE_LIST, _TEXT = 0, 4, 5, 7, 9
 _EDGES = [end for a in range(8) for bit in (1, 2, 4) if not a & bit for end in (a, a | bit)]
 _DASHES = 6

@@ -126,10 +126,10 @@ class PerceptionNode(LifecycleNode):
 
     on_shutdown = on_cleanup
 
-    def clear_markers(self) -> None:
-        """Take this node's markers out of RViz."""
+    def clear_markers(self, prefix: str = '') -> None:
+        """Take this node's markers out of RViz, or those on the topics that start with `prefix`."""
         for topic, publisher in self._outputs.items():
-            if topic.endswith('markers'):
+            if topic.startswith(prefix) and topic.endswith('markers'):
                 publisher.publish(fill(publisher.msg_type(), {'markers': [CLEAR]}))
 
     def _boxes_topic(self, settings: Settings) -> str:
@@ -158,6 +158,9 @@ class PerceptionNode(LifecycleNode):
             if self._pipeline and after != before:
                 pipeline, self._scene = self._load(after)
                 pipeline.tracker, self._pipeline = self._pipeline.tracker, pipeline
+                if len(self._products) > 1 and not self._scene:
+                    with self._publishing:
+                        self.clear_markers('scene/')
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
         self._settings = after
@@ -197,7 +200,7 @@ class PerceptionNode(LifecycleNode):
                         publisher.publish(message)
 
     def _publish_scene(self, result: Result) -> None:
-        self._publish(result, ['scene'])
+        self._publish(result, ['scene'] if self._scene else [])
 
     def _failed(self, error: Exception) -> None:
         self._health.failed(str(error) if isinstance(error, InputError) else repr(error))
