@@ -59,9 +59,8 @@ def draw_scene(frame: Frame, scene: Scene) -> np.ndarray:
     shades[1:] = [STRUCTURE_COLOURS[region.structure] for region in scene.regions]
     picture = cv2.addWeighted(frame.rgb, 0.6, shades.take(scene.ids, 0), 0.4, 0)
     pen = _pen(picture)
-    picture[
-        cv2.morphologyEx(scene.ids, cv2.MORPH_GRADIENT, np.ones((pen + 1, pen + 1), np.uint8)) > 0
-    ] = 20
+    steps = cv2.morphologyEx(scene.ids, cv2.MORPH_GRADIENT, np.ones((pen + 1, pen + 1), np.uint8))
+    picture[steps > 0] = 20
     for region in scene.regions:
         if region.centre is not None and region.contact is not None and region.contact[2] > 0.05:
             start, end = (

@@ -50,12 +50,14 @@ def _actions(context: LaunchContext) -> list[Node]:
     given = {name: context.launch_configurations[name] for name in ARGUMENTS}
     flags = {name: value.lower() in ('true', '1') for name, value in given.items()}
     config = Path(get_package_share_directory(PACKAGE)) / 'config'
-    camera, bag = given['camera'], given['bag']
+    camera, bag, own = given['camera'], *(_existing(given[name]) for name in ('bag', 'config'))
     if camera and camera not in OPTICAL_FRAMES:
         raise ValueError(f'there is no camera {camera}; choose from {", ".join(OPTICAL_FRAMES)}')
-    if given['config'] and not Path(given['config']).is_file():
-        raise ValueError(f'{given["config"]}: no such parameter file')
-    names = SEPARATE if given['nodes'] == 'separate' else given['nodes'].split(',')
+    names = SEPARATE if given['nodes'] == 'separate' else given['nodes'].replace(',', ' ').split()
+    if unknown := set(names) - {*SEPARATE, 'perception'}:
+        raise ValueError(
+            f'there is no node {min(unknown)}; choose from perception, {", ".join(SEPARATE)}'
+        )
     clock = {'use_sim_time': flags['use_sim_time'] if given['use_sim_time'] else bool(bag)}
     profile = os.environ.get('FASTRTPS_DEFAULT_PROFILES_FILE', str(config / 'fastdds.xml'))
     shared = {
@@ -64,14 +66,13 @@ def _actions(context: LaunchContext) -> list[Node]:
         'additional_env': {'FASTRTPS_DEFAULT_PROFILES_FILE': profile},
     }
     preset = [str(config / 'cameras' / f'{camera}.yaml')] if camera else []
-    own = [given['config']] if given['config'] else []
     # The player applies the camera's settings, and publishes registered frames on plain topics.
     played = [str(config / 'played.yaml')] if bag else []
     parameters = [*preset, *own, *played, clock]
     actions = [Node(package=PACKAGE, executable=n, parameters=parameters, **shared) for n in names]
     frame = given['frame'] or OPTICAL_FRAMES.get(camera)
     if bag:
-        play = ['play', bag, '--listeners', str(len(names)), '--wait', '120', '--camera', camera]
+        play = ['play', *bag, '--listeners', str(len(names)), '--wait', '120', '--camera', camera]
         play += ['--config', *own] * len(own) + ['--loop'] * flags['loop']
         play += ['--clock'] * clock['use_sim_time']
         actions.append(Node(package=PACKAGE, executable=COMMAND, arguments=play, **shared))
@@ -82,6 +83,13 @@ def _actions(context: LaunchContext) -> list[Node]:
         shared |= {'remappings': [(f'/{t}', t) for t in RVIZ_TOPICS], 'parameters': [clock]}
         actions.append(Node(package='rviz2', executable='rviz2', arguments=view, **shared))
     return actions
+
+
+def _existing(path: str) -> list[str]:
+    """The file, if one is named. A shell leaves the `~` in `bag:=~/my_bag` alone."""
+    if path and not Path(path).expanduser().exists():
+        raise ValueError(f'{path}: no such file or folder')
+    return [str(Path(path).expanduser())] if path else []
 
 
 def _ask(arguments: list[str]) -> str:

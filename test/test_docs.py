@@ -72,6 +72,12 @@ def test_every_other_command_has_only_options_that_exist():
             assert Settings().updated(yaml.safe_load(block)['/**']['ros__parameters']) != Settings()
 
 
+def test_each_command_that_reads_a_bag_has_the_flags_that_errors_advise():
+    for name in ('run', 'play', 'pick', 'adapt', 'bench', 'view', 'doctor', 'demo'):
+        parameters = typer.main.get_command(app).commands[name].params
+        assert {'--rgb', '--depth', '--set'} <= {word for p in parameters for word in p.opts}
+
+
 def test_the_python_runs(home, capsys):
     exec('\n'.join(blocks(ROOT / 'docs' / 'python.md', 'python')), {})
     assert capsys.readouterr().out == '(480, 640) 1.5\n[0 1]\n'

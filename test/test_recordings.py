@@ -25,6 +25,7 @@ from ctx_perception.errors import InputError
 from ctx_perception.frame import to_millimetres
 from ctx_perception.io.annotations import Annotations
 from ctx_perception.io.folders import write_frame
+from ctx_perception.io.outputs import OUTPUTS
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.settings import Settings
 
@@ -194,6 +195,15 @@ def test_two_cameras_are_listed_and_one_flag_chooses(small, tmp_path):
     ):
         read_all(bag)
     assert len(read_all(bag, Settings().updated({'topics.rgb': '/right/rgb/image_raw'}))) == 1
+
+
+def test_our_own_pictures_in_a_bag_are_not_taken_for_a_camera(small, tmp_path):
+    camera = [(t.replace('/camera/depth', '/tof'), *rest) for t, *rest in camera_messages(small)]
+    colour = next(entry for entry in camera if entry[0].endswith('rgb/image_raw'))
+    ours = [
+        (f'/robot/{t}', *colour[1:]) for t, output in OUTPUTS.items() if output.type == colour[1]
+    ]
+    assert len(read_all(write_bag(tmp_path / 'bag', camera + ours))) == len(small)
 
 
 def as_windows_saves(file):

@@ -38,20 +38,16 @@ Compared = tuple[Lesson, list[GlassInstance], list[GlassInstance]]
 Model = Annotated[Path, Option(metavar='MODEL', help='The model file to write.')]
 
 
+@options.with_settings(*options.TOPICS)
 def adapt(
+    settings: Settings,
     path: options.Input,
     labels: Annotated[Path, Option(help='COCO boxes or masks of the glass in some frames.')],
     out: Model,
     classes: Annotated[str, Option(help='The categories that are glass; by default all.')] = '',
     overwrite: Annotated[bool, Option('--overwrite', help='Replace MODEL and its sheet.')] = False,
-    camera: options.Preset = '',
-    rgb: options.Rgb = None,
-    depth: options.Depth = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
 ) -> None:
     """Fit a glass model to your labels, and draw before and after in MODEL.png."""
-    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     sheet = out.with_name(out.name + '.png')
     for file in (out, sheet):
         if file.is_dir() or file.resolve() in (path.resolve(), labels.resolve()):
@@ -140,18 +136,14 @@ def refit(
     save_adapted(out, network, fit_correction(network, lessons), lessons)
 
 
+@options.with_settings(*options.TOPICS)
 def pick(
+    settings: Settings,
     path: options.Input,
     out: Annotated[Path, Option(help='A new folder, for images/ and proposals.json.')],
     frames: Annotated[int, Option(min=1, max=MOST_LESSONS, help='How many.')] = 8,
-    camera: options.Preset = '',
-    rgb: options.Rgb = None,
-    depth: options.Depth = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
 ) -> None:
     """Export the frames most worth labelling, for CVAT or Label Studio."""
-    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     for name in ('images', 'proposals.json'):
         options.refuse_to_replace(out / name)
     segmenter = GlassSegmenter(settings.glass, Runtime(settings.threads, settings.provider))

@@ -11,19 +11,17 @@ from ctx_perception.cli import options
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.pipeline import Pipeline
 from ctx_perception.process import prepare_threads
+from ctx_perception.settings import Settings
 
 
+@options.with_settings(*options.TOPICS, *options.MODELS, 'threads')
 def bench(
+    settings: Settings,
     path: options.Input,
     only: options.Only = options.ALL_PRODUCTS,
-    threads: options.Threads = None,
     as_json: Annotated[bool, Option('--json', help='Print one JSON object.')] = False,
-    camera: options.Preset = '',
-    config: options.Config = None,
-    assignments: options.Assignments = None,
 ) -> None:
     """Time every frame: decoded frame in, every result out, cloud included."""
-    settings = options.settings_from(camera, config, assignments, {'threads': threads})
     prepare_threads()
     pipeline = Pipeline(settings, options.products(only))
     times: list[float] = []

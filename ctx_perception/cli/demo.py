@@ -16,22 +16,28 @@ from ctx_perception.frame import Frame
 from ctx_perception.io.movies import movie
 from ctx_perception.io.pictures import write_picture
 from ctx_perception.io.recordings import open_recording
+from ctx_perception.settings import Settings
 from ctx_perception.simulation import room
 
 
+@options.with_settings(*options.TOPICS)
 def demo(
+    settings: Settings,
     out: Annotated[Path, Option(help='The folder for demo.png and demo.mp4.')] = Path('demo'),
     recording: Annotated[Path | None, Option(help='A bag or frame folder to play instead.')] = None,
     frames: Annotated[int, Option(min=1, help='The length of the rendered scene.')] = 45,
     rviz: Annotated[bool, Option(help='Open RViz, where there is one.')] = True,
 ) -> None:
-    """Play a scene through the four nodes, and draw what they publish."""
+    """Play a scene through the four nodes, and draw what they publish.
+
+    The settings say how to read a recording. The nodes keep their defaults.
+    """
     nodes = require('ctx_perception.nodes.demo', options.ROS_REMEDY)
     nodes.keep_to_this_machine()
     with ExitStack() as stack:
         scene: Iterable[Frame] = (shot.frame for shot in room.film(frames))
         if recording:
-            source = stack.enter_context(open_recording(recording))
+            source = stack.enter_context(open_recording(recording, settings))
             next(source.frames())  # bad input fails here, before the nodes start
             scene, frames = source.frames(), source.length
         results = stack.enter_context(closing(nodes.through_nodes(scene, rviz=rviz)))

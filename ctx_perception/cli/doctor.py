@@ -16,19 +16,15 @@ from ctx_perception.pipeline import Pipeline
 from ctx_perception.settings import Settings
 
 
+@options.with_settings(*options.TOPICS)
 def doctor(
+    settings: Settings,
     path: Annotated[
         Path | None, Argument(metavar='[INPUT]', help='Without one, the live system.')
     ] = None,
     seconds: Annotated[float, Option(min=0.5, help='How long to listen to a live system.')] = 3.0,
-    camera: options.Preset = '',
-    rgb: options.Rgb = None,
-    depth: options.Depth = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
 ) -> None:
     """Inspect a recording or the live system. The exit status is 1 if there is a problem."""
-    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     Pipeline(settings)  # fails if a model cannot be loaded
     if path:
         facts, problems = _inspect_recording(path, settings)

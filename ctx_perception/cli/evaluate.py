@@ -14,16 +14,16 @@ from ctx_perception.glass.scoring import Scores
 from ctx_perception.io.files import replacing
 from ctx_perception.io.labels import labelled_glass
 from ctx_perception.pipeline import Pipeline
+from ctx_perception.settings import Settings
 
 
+@options.with_settings('glass_model')
 def evaluate(
+    settings: Settings,
     folder: Annotated[Path, Argument(help='A frame folder with masks in glass/.')],
     plot: Annotated[
         Path | None, Option(help='Draw precision against recall: .png, .svg or .pdf.')
     ] = None,
-    glass_model: Annotated[str | None, Option(help='A glass model file.')] = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
 ) -> None:
     """Print IoU, boundary F and the share of false glass as JSON."""
     if plot and plot.suffix.lower() not in ('.png', '.svg', '.pdf'):
@@ -33,9 +33,8 @@ def evaluate(
         if plot
         else None
     )
-    settings = options.settings_from('', config, assignments, {'glass.model': glass_model})
     pipeline, scores = Pipeline(settings, ['glass']), Scores()
-    for frame, labels in tqdm(labelled_glass(folder), unit='frame', disable=None):
+    for frame, labels in tqdm(labelled_glass(folder, settings.camera), unit='frame', disable=None):
         glass = pipeline(frame).glass
         assert glass
         scores.add(glass, labels)

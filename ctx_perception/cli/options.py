@@ -1,5 +1,8 @@
 """Options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,15 +15,28 @@ from ctx_perception.settings import Settings
 
 Input = Annotated[Path, Argument(metavar='INPUT', help='A bag or a frame folder.')]
 Only = Annotated[str, Option(help='Products, with commas: detections, glass, depth, scene.')]
-Preset = Annotated[str, Option('--camera', help='A camera preset, such as kinect2.')]
-Config = Annotated[Path | None, Option(help='A YAML file of settings, plain or ROS parameters.')]
-Assignments = Annotated[
-    list[str] | None, Option('--set', metavar='NAME=VALUE', help='A setting; may be repeated.')
-]
-Rgb = Annotated[str | None, Option(help='The colour topic, where there is a choice.')]
-Depth = Annotated[str | None, Option(help='The depth topic, where there is a choice.')]
-Threads = Annotated[int | None, Option(help='CPU threads.')]
+Command = Callable[..., None]
 
+_SOURCES = {
+    'camera': Annotated[str | None, Option(help='A camera preset, such as kinect2.')],
+    'config': Annotated[
+        Path | None, Option(help='A YAML file of settings, plain or ROS parameters.')
+    ],
+    'assignments': Annotated[
+        list[str] | None, Option('--set', metavar='NAME=VALUE', help='A setting; may be repeated.')
+    ],
+}
+# Each flag's setting, type and help.
+_FLAGS: dict[str, tuple[str, Any, str]] = {
+    'rgb': ('topics.rgb', str, 'The colour topic, where there is a choice.'),
+    'depth': ('topics.depth', str, 'The depth topic, where there is a choice.'),
+    'min_score': ('detection.min_score', float, 'Lowest score of a detection.'),
+    'glass_model': ('glass.model', str, 'A glass model file.'),
+    'detector_model': ('detection.model', str, 'A detector model file.'),
+    'threads': ('threads', int, 'CPU threads.'),
+}
+TOPICS = ('rgb', 'depth')
+MODELS = ('min_score', 'glass_model', 'detector_model')
 ALL_PRODUCTS = ','.join(PRODUCTS)
 ROS_REMEDY = 'source ROS 2, or use the .venv that `make demo` sets up'
 
@@ -36,16 +52,32 @@ def refuse_to_replace(out: Path) -> None:
         raise InputError(f'{out} exists; remove it or choose another --out')
 
 
-def topic_flags(rgb: str | None, depth: str | None) -> dict[str, Any]:
-    """`--rgb` and `--depth`, as flags for `settings_from`."""
-    return {'topics.rgb': rgb, 'topics.depth': depth}
+def with_settings(*flags: str) -> Callable[[Command], Command]:
+    """Make a command's `settings` argument from --camera, --config, --set and these `_FLAGS`."""
+    added = _SOURCES | {
+        name: Annotated[_FLAGS[name][1] | None, Option(help=_FLAGS[name][2])] for name in flags
+    }
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def configured(**given: Any) -> None:
+            camera, config, assignments = map(given.pop, _SOURCES)
+            values = {_FLAGS[name][0]: given.pop(name) for name in flags}
+            command(settings=settings_from(camera, config, assignments, values), **given)
+
+        own = inspect.signature(command).parameters
+        shown = [own[name] for name in own if name != 'settings'] + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in added.items()
+        ]
+        configured.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+        return configured
+
+    return decorate
 
 
 def settings_from(
-    camera: str,
-    config: Path | None,
-    assignments: list[str] | None,
-    flags: dict[str, Any] | None = None,
+    camera: str | None, config: Path | None, assignments: list[str] | None, flags: dict[str, Any]
 ) -> Settings:
     """The defaults, then the preset, the file, `--set`, and the flags that were given."""
     settings = Settings().with_preset(camera) if camera else Settings()
@@ -59,4 +91,4 @@ def settings_from(
         except yaml.YAMLError as error:
             raise InputError(f'--set {assignment}: expected a list such as [1, 2]') from error
         settings = settings.updated({name: value})
-    return settings.updated({name: v for name, v in (flags or {}).items() if v is not None})
+    return settings.updated({name: v for name, v in flags.items() if v is not None})

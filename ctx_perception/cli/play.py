@@ -10,9 +10,12 @@ from ctx_perception.errors import InputError
 from ctx_perception.extras import require
 from ctx_perception.io.bags import Bag
 from ctx_perception.io.recordings import open_recording
+from ctx_perception.settings import Settings
 
 
+@options.with_settings(*options.TOPICS)
 def play(
+    settings: Settings,
     context: Context,
     path: options.Input,
     rate: Annotated[float, Option(min=0.001, help='Times the recorded pace.')] = 1.0,
@@ -23,16 +26,10 @@ def play(
     print_frame: Annotated[
         bool, Option('--print-frame', help='Only print the name of its optical frame.')
     ] = False,
-    camera: options.Preset = '',
-    rgb: options.Rgb = None,
-    depth: options.Depth = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
 ) -> None:
     """Publish rgb/image, depth/image and rgb/camera_info. ROS arguments may follow --ros-args."""
     if context.args and context.args[0] != '--ros-args':
         raise InputError(f'unexpected argument {context.args[0]}; see `play --help`')
-    settings = options.settings_from(camera, config, assignments, options.topic_flags(rgb, depth))
     with open_recording(path, settings) as source, suppress(KeyboardInterrupt):
         if print_frame:
             echo(next(source.frames()).frame_id)

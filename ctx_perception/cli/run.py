@@ -13,6 +13,7 @@ from ctx_perception.cli import options
 from ctx_perception.errors import InputError
 from ctx_perception.extras import from_extra
 from ctx_perception.io.result_folder import MOVIE, REPORT
+from ctx_perception.settings import Settings
 
 
 class Format(str, Enum):
@@ -29,13 +30,12 @@ class CloudFormat(str, Enum):
     PCD = 'pcd'
 
 
+@options.with_settings(*options.TOPICS, *options.MODELS)
 def run(
+    settings: Settings,
     inputs: Annotated[list[Path], Argument(metavar='INPUT...', help='Bags or frame folders.')],
     out: Annotated[Path, Option(help='The result folder; with several inputs, it gets one each.')],
     only: options.Only = options.ALL_PRODUCTS,
-    min_score: Annotated[float | None, Option(help='Lowest score of a detection.')] = None,
-    glass_model: Annotated[str | None, Option(help='A glass model file.')] = None,
-    detector_model: Annotated[str | None, Option(help='A detector model file.')] = None,
     form: Annotated[
         Format, Option('--format', help="Files, or a bag of the nodes' topics.")
     ] = Format.FOLDER,
@@ -48,22 +48,11 @@ def run(
     cluster: Annotated[
         str, Option(metavar='ADDRESS', help='A Dask scheduler to send them to.')
     ] = '',
-    camera: options.Preset = '',
-    rgb: options.Rgb = None,
-    depth: options.Depth = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
-    threads: options.Threads = None,
+    threads: Annotated[
+        int | None, Option(help='CPU threads for each job; by default, jobs share the cores.')
+    ] = None,
 ) -> None:
     """Process every frame of each recording."""
-    flags = {
-        'detection.min_score': min_score,
-        'glass.model': glass_model,
-        'detection.model': detector_model,
-        **options.topic_flags(rgb, depth),
-        'threads': threads,
-    }
-    settings = options.settings_from(camera, config, assignments, flags)
     products, as_bag = options.products(only), form is Format.BAG
     cloud = clouds.value if clouds else ''
     if overwrite and resume:
@@ -75,10 +64,10 @@ def run(
     if clouds:
         from_extra('open3d', 'view')
     jobs = min(jobs, len(inputs))
-    if jobs > 1 and threads is None:
-        settings = settings.updated(
-            {'threads': min(settings.threads, (os.cpu_count() or 1) // jobs or 1)}
-        )
+    if threads is None:
+        share = (os.cpu_count() or 1) // jobs or 1
+        threads = min(settings.threads, share) if jobs > 1 else settings.threads
+    settings = settings.updated({'threads': threads})
     work = [
         Job(source, folder, settings, products, as_bag, video, report, cloud, resume)
         for source, folder in zip(inputs, _destinations(inputs, out), strict=True)

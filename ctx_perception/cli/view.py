@@ -16,18 +16,17 @@ from ctx_perception.io.clouds import to_open3d
 from ctx_perception.io.pictures import write_picture
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.pipeline import Pipeline
+from ctx_perception.settings import Settings
 
 
+@options.with_settings(*options.TOPICS, 'glass_model')
 def view(
+    settings: Settings,
     path: options.Input,
     index: Annotated[int, Option('--frame', min=0, help='Which frame, from 0.')] = 0,
     picture: Annotated[Path | None, Option(help='Save the view as a PNG and exit.')] = None,
-    camera: options.Preset = '',
-    config: options.Config = None,
-    assignments: options.Assignments = None,
 ) -> None:
     """Show the sensor's cloud on the left, and the inpainted one, glass tinted, on the right."""
-    settings = options.settings_from(camera, config, assignments)
     if picture and picture.suffix.lower() != '.png':
         raise InputError(f'{picture}: the picture must be a .png')
     with open_recording(path, settings) as source:

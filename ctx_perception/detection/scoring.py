@@ -10,13 +10,12 @@ from ctx_perception.detection.votes import overlap
 from ctx_perception.geometry.segments import extents
 from ctx_perception.io.labelled import UNKNOWN, LabelledFrame
 
-TERMS = ('object', 'occluder', 'near', 'far', 'pair', 'size', 'bias')
 UNCALIBRATED = (1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 SIGNED_TERMS = 2  # the last ones; no vote may count against its own object
 
 
 def terms(evidence: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """(N, 7) values of `TERMS`. The pair term is the object's evidence times its context's."""
+    """(N, 7): each layer's evidence, the object's times its context's, the size, and 1."""
     own, context = evidence[:, OBJECT], evidence[:, OBJECT + 1 :]
     size = np.log((boxes[:, 2:] - boxes[:, :2]).prod(1) / 4096) / 2
     return np.column_stack([logit(own), context, own * context.sum(1), size, np.ones(len(own))])

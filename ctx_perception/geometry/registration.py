@@ -69,13 +69,10 @@ def _splat(
                 continue
             z = min(depth[y, x], 1e4)
             px, py = rays[y, x, 0] * z, rays[y, x, 1] * z
+            qx = pose[0, 0] * px + pose[0, 1] * py + pose[0, 2] * z + pose[0, 3]
+            qy = pose[1, 0] * px + pose[1, 1] * py + pose[1, 2] * z + pose[1, 3]
             qz = pose[2, 0] * px + pose[2, 1] * py + pose[2, 2] * z + pose[2, 3]
-            u = (
-                (pose[0, 0] * px + pose[0, 1] * py + pose[0, 2] * z + pose[0, 3]) / qz - low[0]
-            ) * focal
-            v = (
-                (pose[1, 0] * px + pose[1, 1] * py + pose[1, 2] * z + pose[1, 3]) / qz - low[1]
-            ) * focal
+            u, v = (qx / qz - low[0]) * focal, (qy / qz - low[1]) * focal
             if not (qz > 0 and -radius < u < columns + radius and -radius < v < rows + radius):
                 continue
             value = qz if depth[y, x] < np.inf else np.inf

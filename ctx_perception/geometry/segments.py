@@ -52,3 +52,23 @@ def owners(ids: np.ndarray, priority: np.ndarray, stride: int) -> np.ndarray:
                     best[row, column], most = number, tally[number]
                 tally[number] = 0
     return best
+
+
+@kernel
+def pooled(sides: np.ndarray, along: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sum the rows of `along` by their two `sides`, lower id first. Links within a segment go."""
+    first, following = np.full(count, -1), np.empty(len(sides), np.int64)
+    pairs, sums, found = np.empty_like(sides), np.zeros_like(along), 0
+    for link in range(len(sides)):
+        low, high = min(sides[link, 0], sides[link, 1]), max(sides[link, 0], sides[link, 1])
+        if low != high:
+            row = first[high]
+            while row >= 0 and pairs[row, 0] != low:
+                row = following[row]
+            if row < 0:
+                row, found = found, found + 1
+                pairs[row, 0], pairs[row, 1] = low, high
+                following[row], first[high] = first[high], row
+            for k in range(along.shape[1]):
+                sums[row, k] += along[link, k]
+    return pairs[:found], sums[:found]

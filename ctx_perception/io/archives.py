@@ -41,6 +41,16 @@ def save_archive(path: Path, described: Mapping[str, Any], arrays: Mapping[str, 
     write_whole(path, packed.getbuffer())
 
 
+def flattened(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The arrays of named tuples, each as `name.field`."""
+    return {f'{name}.{k}': v for name, part in parts.items() for k, v in part._asdict().items()}
+
+
+def restored(kinds: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The inverse of `flattened`, given each part's class."""
+    return {n: kind(*(stored[f'{n}.{k}'] for k in kind._fields)) for n, kind in kinds.items()}
+
+
 @contextmanager
 def open_archive(path: Path, what: str, newest: int) -> Iterator[tuple[dict[str, Any], Any]]:
     """The description and the arrays. What the block cannot find or use is reported as damage."""

@@ -12,6 +12,7 @@ from ctx_perception.frame import Frame
 from ctx_perception.io.files import read_table
 from ctx_perception.io.folders import FrameFolder
 from ctx_perception.io.pictures import read_picture
+from ctx_perception.settings import CameraSettings
 
 UNSCORED = 128  # in a glass mask
 
@@ -35,9 +36,11 @@ class Support(NamedTuple):
     kind: str
 
 
-def labelled_glass(folder: Path) -> Iterator[tuple[Frame, np.ndarray]]:
+def labelled_glass(
+    folder: Path, settings: CameraSettings | None = None
+) -> Iterator[tuple[Frame, np.ndarray]]:
     """Each frame that has a mask in `glass/`, with that mask: 255 glass, 0 not, 128 not scored."""
-    source = FrameFolder(folder)
+    source = FrameFolder(folder, settings)
     if not any((folder / 'glass').glob('*.png')):
         raise InputError(f'{folder}: no masks in glass/')
     count = 0

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from ctx_perception.errors import InputError
 from ctx_perception.io.assembly import ROLES
 from ctx_perception.io.images import DEPTH_ENCODINGS
+from ctx_perception.io.outputs import OUTPUTS
 from ctx_perception.settings import TopicSettings
 
 IMAGE_TYPES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
@@ -20,9 +21,7 @@ _STREAM = re.compile(
 )
 _ALIGNED = re.compile('aligned|registered|depth_to_')
 _INFRARED = re.compile(r'(^|[/_])(ir|infra\d?|infrared|confidence)($|[/_])', re.IGNORECASE)
-_OURS = re.compile(
-    r'(^|/)(detections/image|glass/(mask|probability|image)|inpainted/(depth|source))$'
-)
+_OURS = tuple(f'/{topic}' for topic, output in OUTPUTS.items() if output.type in IMAGE_TYPES)
 
 
 def choose_topics(
@@ -35,7 +34,7 @@ def choose_topics(
     given = {
         r: getattr(asked, r) for r in ROLES if getattr(asked, r) != getattr(TopicSettings(), r)
     }
-    usable = [t for t in encodings if not _INFRARED.search(t) and not _OURS.search(t)]
+    usable = [t for t in encodings if not _INFRARED.search(t) and not f'/{t}'.endswith(_OURS)]
     kinds = {
         'rgb': [t for t in usable if encodings[t] not in DEPTH_ENCODINGS],
         'depth': [t for t in usable if encodings[t] in DEPTH_ENCODINGS],

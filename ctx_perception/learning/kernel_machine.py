@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctx_perception.extras import from_extra
+from ctx_perception.learning.sampling import balanced
 
 _MOST_EXAMPLES = 2500
 
@@ -34,10 +35,7 @@ class KernelMachine(NamedTuple):
         rng = np.random.default_rng(0)
         shares = np.broadcast_to(emphasis, features.shape[1])
         scale = (np.sqrt(shares / shares.sum()) / (features.std(0) + 1e-2)).astype(np.float32)
-        half = _MOST_EXAMPLES // 2
-        chosen = np.concatenate(
-            [rng.permutation(np.flatnonzero(labels == side))[:half] for side in (0, 1)]
-        )
+        chosen = balanced(labels, _MOST_EXAMPLES, rng)
         fitted = svm.SVC(gamma=1.0).fit(features[chosen] * scale, labels[chosen])
         raw = cls(
             scale,

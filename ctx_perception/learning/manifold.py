@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from ctx_perception.learning.neighbours import neighbours
+from ctx_perception.learning.sampling import balanced
 
 NEIGHBOURS = 10
 _PAIRS = 20000
@@ -15,9 +16,8 @@ def learn_metric(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Non-negative weights whose sum of squared differences is 0 for like labels, 1 for unlike."""
     one, other = np.random.default_rng(0).integers(len(labels), size=(2, _PAIRS))
     spread = features.std(0) + 1e-3
-    differences = np.minimum(((features[one] - features[other]) / spread) ** 2, 9).astype(
-        np.float64
-    )
+    steps = (features[one] - features[other]) / spread
+    differences = np.minimum(steps**2, 9).astype(np.float64)
     unlike = (labels[one] != labels[other]).astype(np.float64)
     # Centring takes the intercept out; the Cholesky factor makes the problem square.
     differences -= differences.mean(0)
@@ -36,10 +36,7 @@ class Manifold(NamedTuple):
     @classmethod
     def fit(cls, features: np.ndarray, labels: np.ndarray, size: int) -> 'Manifold':
         """Keep up to `size` examples, half of each boolean label."""
-        rng = np.random.default_rng(0)
-        chosen = np.concatenate(
-            [rng.permutation(np.flatnonzero(labels == side))[: size // 2] for side in (0, 1)]
-        )
+        chosen = balanced(labels, size, np.random.default_rng(0))
         scale = np.sqrt(learn_metric(features[chosen], labels[chosen])).astype(np.float32)
         return cls(scale, features[chosen] * scale, labels[chosen])
 

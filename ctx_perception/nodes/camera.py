@@ -1,5 +1,6 @@
 """Subscriptions to a camera, which follow whatever its publishers offer."""
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -57,26 +58,8 @@ class CameraInput:
         """Match each subscription to its publishers' transport and QoS. Call this often."""
         for role in ROLES:
             name, kind, self._offers[role] = self._offered(role)
-            lossy = any(
-                o.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT
-                for o in self._offers[role]
-            )
-            policy = (
-                self._forced if self._forced != 'auto' else 'best_effort' if lossy else 'reliable'
-            )
-            qos = QoSProfile(depth=4, reliability=_RELIABILITY[policy])
-            if (
-                kind == INFO_TYPE
-                and self._offers[role]
-                and all(
-                    o.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
-                    for o in self._offers[role]
-                )
-            ):
-                qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
-            self._subscribe(
-                role, name, kind, qos, lambda message, role=role: self._receive(role, message)
-            )
+            receive = functools.partial(self._receive, role)
+            self._subscribe(role, name, kind, self._qos(kind, self._offers[role]), receive)
         # /tf is busy on a robot, so it is read only until the camera's own transform is known.
         if self.assembler.wants_transform and message_class(TF_TYPE):
             self._subscribe(
@@ -115,6 +98,16 @@ class CameraInput:
             f'{topic} has a publisher but is silent after {self.counts[role]} messages: if the '
             'driver is running, give it config/fastdds.xml so that large images get through'
         )
+
+    def _qos(self, kind: str, offers: list[Any]) -> QoSProfile:
+        """Reliable unless a publisher is not; a calibration that is latched is taken as such."""
+        profiles = [offer.qos_profile for offer in offers]
+        lossy = any(p.reliability == ReliabilityPolicy.BEST_EFFORT for p in profiles)
+        policy = self._forced if self._forced != 'auto' else 'best_effort' if lossy else 'reliable'
+        qos = QoSProfile(depth=4, reliability=_RELIABILITY[policy])
+        if kind == INFO_TYPE and {p.durability for p in profiles} == {LATCHED.durability}:
+            qos.durability = LATCHED.durability
+        return qos
 
     def _silent(self, key: str) -> bool:
         return time.monotonic() - self._last.get(key, -_SILENCE) >= _SILENCE

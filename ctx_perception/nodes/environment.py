@@ -1,11 +1,11 @@
 """Process settings under which large images move well."""
 
 import os
-from pathlib import Path
 
+from ctx_perception.io.files import SHARE
 from ctx_perception.process import keep_freed_memory
 
-_PROFILE = Path(__file__).parents[1] / 'share' / 'config' / 'fastdds.xml'
+_PROFILE = SHARE / 'config' / 'fastdds.xml'
 
 
 def prepare_process() -> None:

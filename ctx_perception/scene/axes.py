@@ -139,9 +139,8 @@ def _normal_equations(
 def _refined(axes: np.ndarray, normals: np.ndarray, lines: np.ndarray) -> np.ndarray:
     for sigma in (0.25, 0.2, 0.15, 0.1, 0.1, 0.1):
         sums = _normal_equations(axes, normals, lines, sigma)
-        axes = (
-            axes @ cv2.Rodrigues(np.linalg.solve(sums[:, :3] + 1e-4 * np.eye(3), sums[:, 3]))[0].T
-        )
+        turn = np.linalg.solve(sums[:, :3] + 1e-4 * np.eye(3), sums[:, 3])
+        axes = axes @ cv2.Rodrigues(turn)[0].T
     return axes
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctx_perception.compiled import kernel
+from ctx_perception.geometry.segments import pooled
 from ctx_perception.scene.evidence import Evidence
 from ctx_perception.scene.pieces import numbered, root
 
@@ -44,12 +45,12 @@ class Partition(NamedTuple):
             pieces, count, evidence.colours, surface.normals, np.dstack(evidence.cells)
         )
         links = _links(pieces, evidence.edges, evidence.plane_labels, surface.points)
-        return cls(sums, extents, *_pooled(*links, count))
+        return cls(sums, extents, *pooled(*links, count))
 
     def merged(self, groups: np.ndarray) -> 'Partition':
         """The partition in which each region has become `groups[region]`."""
         sums, extents = _grouped(groups, self.sums, self.extents)
-        return Partition(sums, extents, *_pooled(groups[self.sides], self.along, len(sums)))
+        return Partition(sums, extents, *pooled(groups[self.sides], self.along, len(sums)))
 
     def means(self) -> tuple[np.ndarray, ...]:
         """Each region's mean of each map in `Cells`."""
@@ -99,26 +100,6 @@ def _links(
         along[count, 6 if np.isnan(step) else 5] = 1 if np.isnan(step) else min(step, 0.2)
         count += 1
     return sides[:count], along[:count]
-
-
-@kernel
-def _pooled(sides: np.ndarray, along: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """One row for each two different regions."""
-    first, following = np.full(count, -1), np.empty(len(sides), np.int64)
-    pairs, sums, found = np.empty_like(sides), np.zeros_like(along), 0
-    for link in range(len(sides)):
-        low, high = min(sides[link, 0], sides[link, 1]), max(sides[link, 0], sides[link, 1])
-        if low != high:
-            row = first[high]
-            while row >= 0 and pairs[row, 0] != low:
-                row = following[row]
-            if row < 0:
-                row, found = found, found + 1
-                pairs[row, 0], pairs[row, 1] = low, high
-                following[row], first[high] = first[high], row
-            for k in range(along.shape[1]):
-                sums[row, k] += along[link, k]
-    return pairs[:found], sums[:found]
 
 
 @kernel

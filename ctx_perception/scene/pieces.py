@@ -69,13 +69,8 @@ def to_pixels(ids: np.ndarray, colours: np.ndarray, rgb: np.ndarray) -> np.ndarr
         above, below = max(row - 1, 0), min(row + 2, rows)
         before, after = max(column - 1, 0), min(column + 2, columns)
         own = ids[row, column]
-        inner = (
-            ids[above, column]
-            == ids[below - 1, column]
-            == ids[row, before]
-            == ids[row, after - 1]
-            == own
-        )
+        upright = ids[above, column] == ids[below - 1, column] == own
+        inner = upright and ids[row, before] == ids[row, after - 1] == own
         for y in range(row * step, (row + 1) * step):
             for x in range(column * step, (column + 1) * step):
                 out[y, x], best = own, np.inf

@@ -162,13 +162,10 @@ def _furnish(
     shape = CAMERA.height, CAMERA.width
     canvas = Canvas(CAMERA, np.zeros((*shape, 3), np.uint8), np.zeros(shape, np.float32))
     headings = canvas.rays @ turn
-    depth, number, face, lit = _cast(blocks, eye, headings.reshape(-1, 3), _LAMP).T.reshape(
-        4, *shape
-    )
-    points, (material, owner) = (
-        eye + headings * depth[..., None],
-        blocks[:, 6:].T[:, number.astype(int)],
-    )
+    hits = _cast(blocks, eye, headings.reshape(-1, 3), _LAMP)
+    depth, number, face, lit = hits.T.reshape(4, *shape)
+    points = eye + headings * depth[..., None]
+    material, owner = blocks[:, 6:].T[:, number.astype(int)]
     x, y, z = np.moveaxis(points, 2, 0)
     for kind, texture in enumerate(textures):
         np.copyto(
@@ -178,12 +175,10 @@ def _furnish(
         )
     to_lamp = _LAMP - points
     facing = np.abs(np.take_along_axis(to_lamp, face.astype(int)[..., None], 2))[..., 0]
-    light = 0.45 + 0.65 * cv2.GaussianBlur(lit, (0, 0), 4) * facing / np.linalg.norm(
-        to_lamp, axis=2
-    )
-    canvas.rgb[:] = cv2.GaussianBlur(
-        np.minimum(canvas.rgb * np.sqrt(light)[..., None], 255), (5, 5), 0.7
-    )
+    distance = np.linalg.norm(to_lamp, axis=2)
+    light = 0.45 + 0.65 * cv2.GaussianBlur(lit, (0, 0), 4) * facing / distance
+    shaded = np.minimum(canvas.rgb * np.sqrt(light)[..., None], 255)
+    canvas.rgb[:] = cv2.GaussianBlur(shaded, (5, 5), 0.7)
     canvas.depth[:] = depth
     return canvas, owner
 

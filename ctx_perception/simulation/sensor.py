@@ -8,6 +8,11 @@ import numpy as np
 from ctx_perception.compiled import kernel
 from ctx_perception.simulation.noise import log_uniform, smooth_noise
 
+# The range of each of `Sensor`'s fields.
+_STRUCTURED_LIGHT = (8, 35), (3e-4, 2e-3), (3, 7), (2.6, 5), (0.2, 1), (0.5, 2.5), (0.55, 1)
+_STEREO = (8, 35), (1e-3, 5e-3), (4, 12), (1.3, 3.5), (0.1, 1), (1, 3.5), (0.1, 0.85)
+_TIME_OF_FLIGHT = (0, 6), (2e-4, 1.5e-3), (2, 4), (2.5, 5), (0, 0.7), (0, 1), (-0.3, 0.4)
+
 
 @dataclass(frozen=True)
 class Sensor:
@@ -35,36 +40,10 @@ class Sensor:
     @classmethod
     def random(cls, rng: np.random.Generator) -> 'Sensor':
         """A structured-light, stereo or time-of-flight camera."""
-        side, kind, between = rng.choice([-1, 1]), rng.random(), rng.uniform
-        if kind < 0.33:
-            return cls(
-                side * between(8, 35),
-                between(3e-4, 2e-3),
-                between(3, 7),
-                between(2.6, 5),
-                between(0.2, 1),
-                between(0.5, 2.5),
-                between(0.55, 1),
-            )
-        if kind < 0.75:
-            return cls(
-                side * between(8, 35),
-                between(1e-3, 5e-3),
-                between(4, 12),
-                between(1.3, 3.5),
-                between(0.1, 1),
-                between(1, 3.5),
-                between(0.1, 0.85),
-            )
-        return cls(
-            side * between(0, 6),
-            between(2e-4, 1.5e-3),
-            between(2, 4),
-            between(2.5, 5),
-            between(0, 0.7),
-            between(0, 1),
-            between(-0.3, 0.4),
-        )
+        side, kind = rng.choice([-1, 1]), rng.random()
+        ranges = _STRUCTURED_LIGHT if kind < 0.33 else _STEREO if kind < 0.75 else _TIME_OF_FLIGHT
+        baseline, *rest = (rng.uniform(low, high) for low, high in ranges)
+        return cls(side * baseline, *rest)
 
     def measure(self, depth: np.ndarray, rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """What this camera reports of opaque surfaces at `depth`."""

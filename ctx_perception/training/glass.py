@@ -63,13 +63,14 @@ class GlassTask(Task):
         misses = smooth_l1_loss(
             output[:, features.ELEVATION], batch['elevation'], reduction='none', beta=3
         )
+        pane, seam = (
+            binary_cross_entropy_with_logits(output[:, channel], batch[name], known)
+            for name, channel in (('pane', features.PANE), ('seam', features.SEAM))
+        )
         return {
             'glass': 3 * binary_cross_entropy_with_logits(logits, truth, scored),
             'overlap': (1 - (shared + 100) / (either + 100)).mean(),
-            'pane': binary_cross_entropy_with_logits(
-                output[:, features.PANE], batch['pane'], known
-            ),
-            'seam': 4
-            * binary_cross_entropy_with_logits(output[:, features.SEAM], batch['seam'], known),
+            'pane': pane,
+            'seam': 4 * seam,
             'elevation': 1.2 * (misses * raised).sum() / (raised.sum() + 500) / _ELEVATION_UNIT,
         }

@@ -89,9 +89,8 @@ class GlassSamples:
 
 def _veiled(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Flare and bloom, which wash a picture out as a pane does, but have no edge."""
-    small = cv2.resize(rgb, None, fx=1 / 16, fy=1 / 16, interpolation=cv2.INTER_AREA) / np.float32(
-        255
-    )
+    small = cv2.resize(rgb, None, fx=1 / 16, fy=1 / 16, interpolation=cv2.INTER_AREA)
+    small = small / np.float32(255)
     bloom = rng.uniform(0, 0.8) * cv2.GaussianBlur(small**4, (0, 0), rng.uniform(0.7, 4))
     flare = 0.6 + 0.5 * smooth_noise(rng, small.shape, rng.uniform(5, 20))
     light = bloom + (flare.clip(0) * rng.uniform(0, 0.3))[..., None] * rng.uniform(0.8, 1.1, 3)
@@ -102,9 +101,8 @@ def _veiled(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _lose_readings(depth: np.ndarray, rgb: np.ndarray, rng: np.random.Generator) -> None:
     """Add holes that are not glass: glare, black things, and whatever is too near or too far."""
     if rng.random() < 0.3:
-        depth[smooth_noise(rng, depth.shape, log_uniform(rng, 3, 30)) > rng.uniform(0.9, 2)] = (
-            np.nan
-        )
+        blobs = smooth_noise(rng, depth.shape, log_uniform(rng, 3, 30))
+        depth[blobs > rng.uniform(0.9, 2)] = np.nan
     if rng.random() < 0.3:
         dark = rgb.max(2) < rng.uniform(30, 80)
         depth[dark & (smooth_noise(rng, depth.shape, 3) > rng.uniform(-1, 0.7))] = np.nan

@@ -14,7 +14,7 @@ from ctx_perception.glass.adaptation import looks
 from ctx_perception.glass.adaptation.correction import Correction
 from ctx_perception.glass.adaptation.fitting import fit_correction
 from ctx_perception.glass.adaptation.lessons import Lesson
-from ctx_perception.io.archives import open_archive, save_archive
+from ctx_perception.io.archives import flattened, open_archive, restored, save_archive
 from ctx_perception.learning.manifold import Manifold
 from ctx_perception.learning.stumps import Stumps
 from ctx_perception.network import Network
@@ -22,6 +22,7 @@ from ctx_perception.network import Network
 FORMAT_VERSION = 1
 MOST_LESSONS = 100
 KIND = 'adapted glass'
+_LAYERS = ('rgb', 'depth', 'painted', 'boxes')  # of a lesson
 _PARTS: dict[str, Any] = {'overruling': Stumps, 'refining': Stumps, 'manifold': Manifold}
 
 
@@ -41,15 +42,11 @@ def save_adapted(
         'numbers': {name: getattr(correction, name) for name in ('gain', 'reach', 'kind')},
         'lessons': [{'name': f.name, 'camera': asdict(f.camera)} for f, _, _ in lessons],
     }
-    arrays = {
-        f'{name}.{key}': value
-        for name in _PARTS
-        for key, value in getattr(correction, name)._asdict().items()
-    }
+    arrays = flattened({name: getattr(correction, name) for name in _PARTS})
     for i, (frame, painted, boxes) in enumerate(lessons):
-        layers = {'rgb': frame.rgb, 'depth': frame.depth.astype(np.float16)}
+        depth = frame.depth.astype(np.float16)
         arrays |= {
-            f'{i}.{k}': v for k, v in (layers | {'painted': painted, 'boxes': boxes}).items()
+            f'{i}.{k}': v for k, v in zip(_LAYERS, (frame.rgb, depth, painted, boxes), strict=True)
         }
     save_archive(path, described, arrays)
 
@@ -61,9 +58,7 @@ def load_lessons(path: Path) -> list[Lesson]:
 
 
 def _lesson(index: int, entry: dict[str, Any], stored: Mapping[str, np.ndarray]) -> Lesson:
-    rgb, depth, painted, boxes = (
-        stored[f'{index}.{k}'] for k in ('rgb', 'depth', 'painted', 'boxes')
-    )
+    rgb, depth, painted, boxes = (stored[f'{index}.{k}'] for k in _LAYERS)
     camera = Camera(**entry['camera'] | {'distortion': tuple(entry['camera']['distortion'])})
     return Lesson(Frame(rgb, depth, camera, name=entry['name']), painted, boxes)
 
@@ -72,11 +67,7 @@ def load_correction(path: Path, network: Network) -> Correction:
     """The correction in a file. If that was fitted on another network, it is fitted again."""
     with open_archive(path, 'glass model', FORMAT_VERSION) as (described, stored):
         if described['fitted_on'] == _fitted_on(network):
-            parts = {
-                name: kind(*(stored[f'{name}.{key}'] for key in kind._fields))
-                for name, kind in _PARTS.items()
-            }
-            return Correction(**described['numbers'], **parts)
+            return Correction(**described['numbers'], **restored(_PARTS, stored))
     logging.getLogger(__name__).warning(
         '%s was fitted on another network, so it is fitted again at every start. '
         '`ctx-perception refit` saves that.',

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import Delaunay
 
 from ctx_perception.compiled import kernel
+from ctx_perception.geometry.segments import pooled
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,9 @@ class Graph:
     def of_superpixels(cls, labels: np.ndarray) -> 'Graph':
         """One fragment for each two regions that touch."""
         count = int(labels.max()) + 1
-        return cls(labels, count, *_fragments(labels, count))
+        sides, sums = pooled(*_links(labels), count)
+        lengths = np.maximum(np.hypot(sums[:, 2:3], sums[:, 3:4]), 1e-9)
+        return cls(labels, count, sides, sums[:, :2] / sums[:, 4:], sums[:, 2:4] / lengths)
 
     @cached_property
     def _moments(self) -> np.ndarray:
@@ -50,9 +53,8 @@ class Graph:
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """Each region's mean of a map."""
-        return _sums(self.labels, np.asarray(values, np.float32), self.count) / np.maximum(
-            self.areas, 1
-        )
+        sums = _sums(self.labels, np.asarray(values, np.float32), self.count)
+        return sums / np.maximum(self.areas, 1)
 
     def paint(self, values: np.ndarray, outside: float) -> np.ndarray:
         """A float32 map of each region's value."""
@@ -105,30 +107,20 @@ def _moments(labels: np.ndarray, count: int) -> np.ndarray:
 
 
 @kernel
-def _fragments(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    # Touching regions form a planar graph, which has fewer than three edges a node.
-    sides, sums = np.empty((3 * count, 2), np.int64), np.zeros((3 * count, 5))
-    first, following, found = np.full(count, -1), np.empty(3 * count, np.int64), 0
-    for y in range(labels.shape[0]):
-        for x in range(labels.shape[1]):
-            for dy, dx in ((0, 1), (1, 0)):
-                if labels[y, x] < 0 or y + dy == labels.shape[0] or x + dx == labels.shape[1]:
-                    continue
-                here, there = labels[y, x], labels[y + dy, x + dx]
-                if there < 0 or there == here:
-                    continue
-                left, right, toward = min(here, there), max(here, there), 1 if there < here else -1
-                fragment = first[left]
-                while fragment >= 0 and sides[fragment, 1] != right:
-                    fragment = following[fragment]
-                if fragment < 0:
-                    fragment, found = found, found + 1
-                    sides[fragment, 0], sides[fragment, 1] = left, right
-                    following[fragment], first[left] = first[left], fragment
-                for k, term in enumerate(
-                    (x + dx / 2, y + dy / 2, 1.0 * toward * dx, 1.0 * toward * dy, 1.0)
-                ):
-                    sums[fragment, k] += term
-    sums = sums[:found]
-    lengths = np.maximum(np.hypot(sums[:, 2:3], sums[:, 3:4]), 1e-9)
-    return sides[:found], sums[:, :2] / sums[:, 4:], sums[:, 2:4] / lengths
+def _links(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sides of each step between regions, and its place, its way to the lower id, and 1."""
+    rows, columns = labels.shape
+    sides, terms = np.empty((2 * labels.size, 2), np.int64), np.empty((2 * labels.size, 5))
+    count = 0
+    for y, x, dy in np.ndindex(rows, columns, 2):
+        dx = 1 - dy
+        if y + dy == rows or x + dx == columns:
+            continue
+        here, there = labels[y, x], labels[y + dy, x + dx]
+        if here != there and min(here, there) >= 0:
+            toward = 1.0 if there < here else -1.0
+            sides[count, 0], sides[count, 1] = here, there
+            for k, term in enumerate((x + dx / 2, y + dy / 2, toward * dx, toward * dy, 1.0)):
+                terms[count, k] = term
+            count += 1
+    return sides[:count], terms[:count]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ctx_perception.glass.field.joint import Joint
 from ctx_perception.glass.field.method import Method
 from ctx_perception.glass.field.transfer import Scenes, Transfer
-from ctx_perception.io.archives import open_archive, save_archive
+from ctx_perception.io.archives import flattened, open_archive, restored, save_archive
 from ctx_perception.learning.kernel_machine import KernelMachine
 from ctx_perception.learning.manifold import Manifold
 
@@ -31,20 +31,12 @@ class FieldModel(NamedTuple):
             'weights': self.method.weights,
             'parts': {name: type(part).__name__ for name, part in parts.items()},
         }
-        arrays = {
-            f'{name}.{key}': value
-            for name, part in parts.items()
-            for key, value in part._asdict().items()
-        }
-        save_archive(path, described, arrays)
+        save_archive(path, described, flattened(parts))
 
     @classmethod
     def load(cls, path: Path) -> 'FieldModel':
         """Read a file. It holds no code, and none is run."""
         with open_archive(path, 'glass model', FORMAT_VERSION) as (described, stored):
-            parts = {
-                name: _PARTS[kind](*(stored[f'{name}.{key}'] for key in _PARTS[kind]._fields))
-                for name, kind in described['parts'].items()
-            }
+            parts = restored({n: _PARTS[kind] for n, kind in described['parts'].items()}, stored)
             method = METHODS[described['method']](parts, tuple(described['weights']))
             return cls(method, described['evidence'])

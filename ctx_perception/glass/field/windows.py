@@ -28,9 +28,8 @@ _PATTERNS = 8
 def _patterns() -> np.ndarray:
     """Rows of: cells from the boundary, cells along it, half width, half height."""
     # Fixed for good: stored models hold features of these windows.
-    fractions = np.modf(np.arange(_PATTERNS)[:, None] * np.sqrt([2, 3, 5, 7]) + (0, 0.5, 0.5, 0.5))[
-        0
-    ]
+    steps = np.arange(_PATTERNS)[:, None] * np.sqrt([2, 3, 5, 7])
+    fractions = (steps + (0, 0.5, 0.5, 0.5)) % 1
     one_scale = (2, -2, 1, 1) + fractions * (2, 4, 1.5, 1.5)
     return np.vstack([scale * one_scale for scale in _SCALES])
 
