@@ -11,6 +11,8 @@ from ctx_perception.geometry.camera import Camera
 
 __all__ = ['Camera', 'Frame']
 
+_PLAUSIBLE = (0.02, 100.0)  # metres
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -35,21 +37,25 @@ class Frame:
     name: str = ''
 
     def __post_init__(self) -> None:
-        if self.rgb.dtype != np.uint8 or self.rgb.ndim != 3 or self.rgb.shape[2] != 3:
-            raise InputError(
-                f'rgb must be (height, width, 3) uint8, not {self.rgb.shape} {self.rgb.dtype}'
-            )
-        height, width = self.rgb.shape[:2]
-        if self.depth.shape != (height, width):
-            size = 'x'.join(map(str, self.depth.shape[::-1]))
+        rgb, depth = np.asarray(self.rgb), np.asarray(self.depth)
+        depth = depth[..., 0] if depth.shape[2:] == (1,) else depth
+        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
+            raise InputError(f'rgb must be (height, width, 3) uint8, not {_described(self.rgb)}')
+        if depth.ndim != 2:
+            raise InputError(f'depth must be (height, width), not {_described(self.depth)}')
+        if not isinstance(self.camera, Camera):
+            raise InputError('camera must be a Camera; `Camera.from_matrix` makes one from K')
+        height, width = rgb.shape[:2]
+        if depth.shape != (height, width):
+            size = f'{depth.shape[1]}x{depth.shape[0]}'
             raise InputError(f'sizes disagree: colour is {width}x{height} and depth is {size}')
         if self.camera.size != (width, height):
             raise InputError(
                 f'sizes disagree: colour is {width}x{height} and the camera is calibrated for '
                 f'{self.camera.width}x{self.camera.height}'
             )
-        object.__setattr__(self, 'rgb', np.require(self.rgb, requirements=['C', 'W']))
-        object.__setattr__(self, 'depth', to_metres(self.depth))
+        object.__setattr__(self, 'rgb', np.require(rgb, requirements=['C', 'W']))
+        object.__setattr__(self, 'depth', to_metres(depth))
 
     def resized(self, width: int, height: int) -> 'Frame':
         """The same view at another resolution."""
@@ -61,6 +67,18 @@ class Frame:
             depth=resize_nearest(self.depth, (width, height)),
             camera=self.camera.resized(width, height),
         )
+
+
+def _described(given: object) -> str:
+    return f'{given.shape} {given.dtype}' if isinstance(given, np.ndarray) else type(given).__name__
+
+
+def check_unit(depth: np.ndarray, remedy: str) -> None:
+    """Refuse metres whose median no depth camera could have measured."""
+    sample = depth[::16, ::16]
+    sample = np.sort(sample[np.isfinite(sample)])
+    if sample.size and not _PLAUSIBLE[0] < (median := sample[sample.size // 2]) < _PLAUSIBLE[1]:
+        raise InputError(f'the median depth is {median:.4g} m, so its unit is wrong: {remedy}')
 
 
 def to_metres(depth: np.ndarray, unit: float | None = None) -> np.ndarray:

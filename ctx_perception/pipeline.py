@@ -12,7 +12,7 @@ from ctx_perception.depth.inpainter import inpaint
 from ctx_perception.detection.detector import Detector
 from ctx_perception.detection.tracks import Tracker
 from ctx_perception.errors import InputError
-from ctx_perception.frame import Camera, Frame
+from ctx_perception.frame import Camera, Frame, check_unit
 from ctx_perception.geometry.coverage import mark_unseen
 from ctx_perception.glass.segmenter import GlassSegmenter
 from ctx_perception.io.pairing import RESTART_NS
@@ -21,11 +21,13 @@ from ctx_perception.network import Runtime
 from ctx_perception.results import Box, GlassInstance, Proposal, Result, Scene
 from ctx_perception.scene.parser import SceneParser
 from ctx_perception.settings import Settings
+from ctx_perception.turning import Turn
 from ctx_perception.warm_up import compiling_notice, exercise_kernels, plain_frame
 
 __all__ = ['PRODUCTS', 'Box', 'Camera', 'Frame', 'Pipeline', 'Proposal', 'Result', 'Settings']
 
 PRODUCTS = ('detections', 'glass', 'depth', 'scene')
+_LEAST_GAP_NS = 100_000
 
 
 def known_products(names: Iterable[str]) -> frozenset[str]:
@@ -34,6 +36,12 @@ def known_products(names: Iterable[str]) -> frozenset[str]:
     if unknown := sorted(products - set(PRODUCTS)):
         raise InputError(f'{unknown[0]!r} is not a product; choose from {", ".join(PRODUCTS)}')
     return products
+
+
+def prepared(frame: Frame, settings: Settings) -> Frame:
+    """A frame as the products take it: upright, and with what its sensor cannot see marked."""
+    marked = mark_unseen(frame, settings.camera.depth_fov)
+    return Turn.upright(frame, settings.camera.roll).frame(marked)
 
 
 class Pipeline:
@@ -50,6 +58,8 @@ class Pipeline:
         glass_given: bool = False,
     ) -> None:
         """Load what the products in `only` need. With `glass_given`, the caller finds the glass."""
+        if not isinstance(settings, Settings | None):
+            raise InputError('settings must be a Settings, such as Settings().updated({...})')
         self.settings = settings = settings or Settings()
         self.products = products = known_products([only] if isinstance(only, str) else only)
         glassy = bool(products & {'glass', 'depth'})
@@ -78,11 +88,17 @@ class Pipeline:
         `glass` stands in for the pipeline's own, with `glass_given`. `boxes` are another
         detector's. `scene`, of this frame or a recent one, names supporters if none is parsed here.
         """
+        check_unit(frame.depth, 'give float metres, or uint16 millimetres')
         self._follow_clock(frame.stamp)
+        turn = Turn.upright(frame, self.settings.camera.roll)
+        if turn.quarters:
+            glass = glass and list(map(turn.instance, glass))
+            boxes = boxes and list(map(turn.proposal, boxes))
+            scene = scene and turn.scene(scene)
         skipped, self._skipped = self._skipped, None
         if skipped and self._segmenter:  # the glass of a frame is steadied by the one before
-            self._segmenter(mark_unseen(skipped, self.settings.camera.depth_fov))
-        seen = mark_unseen(frame, self.settings.camera.depth_fov)
+            self._segmenter(prepared(skipped, self.settings))
+        seen = prepared(frame, self.settings)
         parts = self._side_by_side(
             [  # the slowest first
                 *([lambda: self._parse(seen)] if self._parser else []),
@@ -91,7 +107,7 @@ class Pipeline:
             ]
         )
         parts.setdefault('scene', scene)
-        return join(Result(frame, **parts))
+        return turn.back.result(join(Result(seen, **parts)), frame)
 
     def skip(self, frame: Frame, tracks: Iterable[tuple[int, str, Box]], axes: Any = None) -> None:
         """Go past a frame that was processed before.
@@ -99,11 +115,11 @@ class Pipeline:
         It is given each track's number, label and box, and the axes of the frame's scene.
         """
         self._follow_clock(frame.stamp)
-        self._skipped = frame
+        self._skipped, turn = frame, Turn.upright(frame, self.settings.camera.roll)
         for number, label, box in tracks:
-            self.tracker.remember(number, label, box, frame.stamp or 0)
+            self.tracker.remember(number, label, turn.box(box), frame.stamp or 0)
         if self._parser and axes is not None:
-            self._parser.remember(frame.stamp, axes)
+            self._parser.remember(frame.stamp, turn.vectors(axes))
 
     def warm_up(self) -> None:
         """Compile or load every kernel now, so that no frame has to wait for one."""
@@ -142,6 +158,12 @@ class Pipeline:
         return {'detections': detections}
 
     def _follow_clock(self, stamp: int | None) -> None:
+        if (
+            isinstance(stamp, float)
+            and self._stamp is not None
+            and 0 < stamp - self._stamp < _LEAST_GAP_NS
+        ):
+            raise InputError(f'stamps must be nanoseconds, not {self._stamp} and then {stamp}')
         if stamp is None or (self._stamp is not None and stamp < self._stamp - RESTART_NS):
             self.tracker.reset()
         self._stamp = stamp

@@ -1,16 +1,17 @@
 """One typed model gives the Python settings, the ROS parameters and the table in the docs."""
 
 import difflib
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from ctx_perception.errors import InputError
-from ctx_perception.io.files import SHARE, read_text
+from ctx_perception.io.files import SHARE
+from ctx_perception.io.parameters import flatten, read_parameters
 
 
 class _Group(BaseModel):
@@ -36,7 +37,8 @@ class CameraSettings(_Group):
 
     depth_unit: float = Field(
         0.0, ge=0, le=1,
-        description='Metres per step of depth; 0 is millimetres for integers, metres for floats.',
+        description='Metres per step of depth on a topic or in a recording; 0 is millimetres for '
+        'integers, metres for floats.',
     )  # fmt: skip
     rectified: Literal['auto', 'always', 'never'] = Field(
         'auto',
@@ -58,6 +60,11 @@ class CameraSettings(_Group):
         description='Degrees across and down of a depth view that is round and does not fill the '
         'colour image; 0 for none. Holes outside it are neither glass nor filled.',
     )
+    roll: int = Field(
+        0, ge=-270, le=270, multiple_of=90,
+        description='Degrees by which the camera is mounted clockwise, seen from behind: 90 if up '
+        'is to the left in its pictures, 180 if they are upside down, or -90.',
+    )  # fmt: skip
     max_gap: float = Field(
         0.0, ge=0, le=10,
         description='Seconds by which the stamps of a colour and depth pair may differ; 0 allows '
@@ -129,8 +136,8 @@ class SceneSettings(_Group):
     )  # fmt: skip
     attitude: tuple[float, float] = Field(
         (28.0, 0.0),
-        description='Roughly how many degrees the camera looks down, and is rolled clockwise. '
-        'Up is found if this is right to within 40.',
+        description='Roughly how many degrees the camera looks down, and is rolled clockwise past '
+        '`camera.roll`. Up is found if this is right to within 40.',
     )
     model: str = Field('', description='A model from `train scene`; empty for the shipped one.')
 
@@ -156,18 +163,20 @@ class Settings(_Group):
 
     def flat(self) -> dict[str, Any]:
         """Each value by its dotted name."""
-        return dict(_flatten(self.model_dump()))
+        return dict(flatten(self.model_dump().items()))
 
     def updated(self, changes: Mapping[str, Any]) -> 'Settings':
         """A copy with `changes`, which may be nested or dotted."""
         values, known = self.model_dump(), self.flat()
-        for name, value in _flatten(changes):
+        for name, value in flatten(changes.items()):
             if name not in known:
                 raise InputError(
                     f'there is no setting {name}; the nearest is {nearest(name, known)}'
                 )
             group, _, key = name.rpartition('.')
-            (values[group] if group else values)[key] = value
+            (values[group] if group else values)[key] = (
+                os.fspath(value) if isinstance(value, Path) else value
+            )
         try:
             return Settings.model_validate(values)
         except ValidationError as error:
@@ -175,14 +184,13 @@ class Settings(_Group):
             name = '.'.join(part for part in fault['loc'] if isinstance(part, str))
             raise InputError(f'{name} cannot be {fault["input"]!r}: {fault["msg"]}') from error
 
-    def with_file(self, path: Path) -> 'Settings':
+    def with_file(self, path: Path | str) -> 'Settings':
         """A copy with the values in a YAML file: plain, or a ROS parameter file."""
+        values = read_parameters(Path(path))
         try:
-            return self.updated(_parameters(yaml.safe_load(read_text(path)) or {}))
-        except yaml.YAMLError as error:
-            raise InputError(f'{path}: not YAML: {" ".join(str(error).split())}') from error
+            return self.updated(values)
         except InputError as error:
-            raise InputError(f'{path}: {str(error).removeprefix(f"{path}: ")}') from error
+            raise InputError(f'{path}: {error}') from error
 
     def with_preset(self, name: str) -> 'Settings':
         """A copy with the topics and facts of a camera in `presets`."""
@@ -215,22 +223,3 @@ def fields(model: type[BaseModel] = Settings) -> Iterator[tuple[str, FieldInfo]]
             yield from ((f'{name}.{key}', inner) for key, inner in fields(type(field.default)))
         else:
             yield name, field
-
-
-def _flatten(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from ((f'{name}.{key}', inner) for key, inner in _flatten(value))
-        else:
-            yield str(name), value
-
-
-def _parameters(document: Any) -> dict[str, Any]:
-    if not isinstance(document, Mapping):
-        raise InputError('expected names with values, such as `detection.min_score: 0.5`')
-    values: dict[str, Any] = {}
-    for path, value in _flatten(document):
-        name = path.rpartition('ros__parameters.')[2]
-        if name not in ('use_sim_time', 'autostart') and values.setdefault(name, value) != value:
-            raise InputError(f'{name} is both {values[name]} and {value}, for different nodes')
-    return values

@@ -164,6 +164,17 @@ def test_resume_finishes_an_interrupted_run(stop, bag, reference, tmp_path):
     assert (tmp_path / 'depth' / '000000.png').stat().st_ino == kept
 
 
+def test_resume_refuses_another_recording_of_the_same_name(frames, tmp_path):
+    monday, tuesday, out = tmp_path / 'a' / 'in', tmp_path / 'b' / 'in', tmp_path / 'out'
+    write_frame(monday, frames[0])
+    write_frame(tuesday, replace(frames[1], name=frames[0].name))
+    assert cli('run', monday, '--out', out).returncode == 0
+    before, refused = files(out), cli('run', tuesday, '--out', out, '--resume')
+    assert (refused.returncode, 'another recording' in refused.stderr) == (1, True)
+    assert cli('run', monday.rename(tmp_path / 'in'), '--out', out, '--resume').returncode == 0
+    assert files(out) == before
+
+
 def test_a_write_that_fails_leaves_only_whole_files(bag, reference, tmp_path):
     outcome = cli(
         'run',

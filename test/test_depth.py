@@ -11,6 +11,7 @@ from ctx_perception.depth.holes import fill_holes
 from ctx_perception.depth.inpainter import inpaint
 from ctx_perception.frame import Camera, Frame
 from ctx_perception.geometry.cloud import coordinates
+from ctx_perception.pipeline import Pipeline
 from ctx_perception.results import GlassInstance, Mask, Source
 from ctx_perception.settings import DepthSettings
 
@@ -67,6 +68,14 @@ def test_vessels_are_put_back_on_their_table(method, tolerance, shots):
         )
         assert box.size[2] == pytest.approx(truth.elevation[mask].max(), abs=0.04)
         assert confidence > 0.6
+
+
+def test_an_upright_vessels_box_is_no_wider_than_it_is(shots):
+    for shot in shots:
+        objects = Pipeline(only=['depth'])(shot.frame).inpainted.objects
+        bottle = max((found.box_3d for found in objects), key=lambda box: box.size[2])
+        assert bottle.size == pytest.approx((0.088, 0.088, 0.3), abs=0.04)
+        assert np.linalg.det(bottle.rotation) == pytest.approx(1)
 
 
 @pytest.mark.parametrize('sees_through', [True, False])

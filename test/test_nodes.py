@@ -34,7 +34,7 @@ from ctx_perception.nodes.demo import through_nodes
 from ctx_perception.nodes.listener import running
 from ctx_perception.nodes.messages import fill, message_class
 from ctx_perception.pipeline import Pipeline
-from ctx_perception.settings import presets
+from ctx_perception.settings import Settings, presets
 
 pytestmark = pytest.mark.usefixtures('domain')
 BOXES = 'vision_msgs/msg/Detection2DArray'
@@ -93,6 +93,12 @@ def test_in_the_demo_the_nodes_find_the_glassware_and_a_half_hidden_chair(shots,
         assert max(iou(found, truth) for found in chairs for truth in shot.chairs) > 0.5
 
 
+def test_the_demos_nodes_take_the_settings_that_the_player_does_not(frames):
+    changes = {'detection.min_score': 1, 'camera.depth_unit': 0.001, 'scene.attitude': (30, 0)}
+    (result,) = through_nodes(frames[:1], Settings().updated(changes))
+    assert (result.detections, len(result.glass.instances)) == ([], 3)
+
+
 def test_the_demo_leaves_a_picture_and_a_movie(tmp_path):
     outcome = cli('demo', '--out', tmp_path, '--frames', 2, '--no-rviz')
     assert outcome.returncode == 0, outcome.stderr
@@ -138,9 +144,7 @@ def test_every_topic_comes_for_every_frame_even_an_empty_one(rig, frames):
         topic: rig.listen(topic) for topic, output in OUTPUTS.items() if message_class(output.type)
     }
     rig.stream(lambda: rig.plain(frames[0]), lambda: all(heard.values()))
-    assert (
-        len(heard['glass/markers'][0].markers) == 1 + 2 * len(heard['glass/objects'][0].objects) > 1
-    )
+    assert len(heard['glass/markers'][0].markers) == 1 + len(heard['glass/objects'][0].objects) > 1
     assert heard['glass/points'][0].width == np.count_nonzero(heard['glass/mask'][0].data)
     blank = replace(
         frames[0], rgb=np.full_like(frames[0].rgb, 128), depth=np.full_like(frames[0].depth, 2)

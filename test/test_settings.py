@@ -12,6 +12,10 @@ from ctx_perception.settings import Settings
         '\ufeff# réglages\r\ndetection.min_score: 0.7\r\ndetection.model: modèle.onnx\r\n',
         '/robot:\n  detector:\n    ros__parameters:\n      use_sim_time: true\n'
         '      autostart: true\n      detection: {min_score: 7e-1, model: modèle.onnx}\n',
+        'detection:\n  min_score: 0.7\nglass:\n  model:\nscene:\n'
+        'detection:\n  model: modèle.onnx\n',
+        'a: &a {ros__parameters: {detection: {min_score: 0.7}}}\n'
+        'b: {<<: *a, ros__parameters.detection.model: modèle.onnx}\n',
     ],
 )
 def test_files_as_people_save_them(text, tmp_path):
@@ -32,6 +36,8 @@ def test_files_as_people_save_them(text, tmp_path):
         ('detection.min_score: 0,5', "cannot be '0,5'"),
         ('depth: {method: cardbord}', "'cardboard'"),
         ('a: [1', 'not YAML'),
+        ('depth: {max_hole: 1}\ndepth: {max_hole: 2}', 'depth.max_hole is both 1 and 2'),
+        ('camera.roll: 30', 'multiple of 90'),
         ('just words', 'expected names with values'),
         (
             'a: {ros__parameters: {threads: 1}}\nb: {ros__parameters: {threads: 2}}',
@@ -50,3 +56,12 @@ def test_flags_beat_assignments_which_beat_the_preset():
     settings = settings_from('azure', None, assignments, {'topics.rgb': 'b', 'threads': None})
     assert (settings.threads, settings.camera.depth_fov, settings.topics.rgb) == (3, (75, 65), 'b')
     assert settings.topics.depth == 'depth_to_rgb/image_raw'
+
+
+@pytest.mark.parametrize('text', ['30,5', '[30, 5]', '(30, 5)'])
+def test_a_list_as_people_type_it(text):
+    assert settings_from(None, None, [f'scene.attitude={text}'], {}).scene.attitude == (30, 5)
+
+
+def test_a_model_may_be_a_path(tmp_path):
+    assert Settings().updated({'glass.model': tmp_path}).glass.model == str(tmp_path)

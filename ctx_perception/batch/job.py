@@ -61,10 +61,11 @@ def process(job: Job, foreground: bool = False) -> int:
     boxes_needed = 'glass' in job.products and not job.as_bag  # glass's 3D boxes come from depth
     pipeline = Pipeline(job.settings, job.products + ['depth'] * boxes_needed)
     with open_recording(job.source, job.settings) as source, ExitStack() as stack:
-        if job.resume and folder.is_complete(source.length, job.whole_files):
-            return 0
         frames = stack.enter_context(closing(_ahead(source.frames())))
         first = list(itertools.islice(frames, 2))  # bad input fails before anything is cleared
+        folder.identify(first[0], resume=job.resume)
+        if job.resume and folder.is_complete(source.length, job.whole_files):
+            return 0
         if foreground:
             warm_up(pipeline)
         folder.begin(resume=job.resume)

@@ -13,22 +13,22 @@ from ctx_perception.cli import options
 from ctx_perception.drawing import before_and_after
 from ctx_perception.errors import InputError
 from ctx_perception.frame import Frame
-from ctx_perception.geometry.coverage import mark_unseen
 from ctx_perception.glass.adaptation import picking
 from ctx_perception.glass.adaptation.correction import Correction
 from ctx_perception.glass.adaptation.fitting import agreement, fit_correction, found_glass
 from ctx_perception.glass.adaptation.lessons import Lesson
 from ctx_perception.glass.adaptation.models import MOST_LESSONS, load_lessons, save_adapted
 from ctx_perception.glass.evidence import network_evidence
-from ctx_perception.glass.segmenter import GlassSegmenter
 from ctx_perception.io.annotations import Annotations, coco_boxes
 from ctx_perception.io.files import write_whole
 from ctx_perception.io.pictures import write_picture
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.network import Network, Runtime
-from ctx_perception.results import Box, GlassInstance
+from ctx_perception.pipeline import Pipeline, prepared
+from ctx_perception.results import Box, Glass, GlassInstance
 from ctx_perception.settings import Settings
 from ctx_perception.simulation import room
+from ctx_perception.turning import Turn
 
 _UNLABELLED_FRAMES, _SHEET_FRAMES = 24, 8
 _NOTICEABLE = 0.01  # of agreement
@@ -85,12 +85,15 @@ def _read(
     lessons, others = [], []
     with open_recording(path, settings) as source:
         frames = tqdm(source.frames(), total=source.length, unit='frame', disable=None)
-        for index, frame in enumerate(mark_unseen(f, settings.camera.depth_fov) for f in frames):
+        for index, frame in enumerate(frames):
             if frame.name in annotations:
-                found = annotations.objects(frame)
-                lessons.append(Lesson.of(frame, (m for n, _, m in found if n in (wanted or [n]))))
+                masks = (
+                    m for name, _, m in annotations.objects(frame) if name in (wanted or [name])
+                )
+                turn = Turn.upright(frame, settings.camera.roll)
+                lessons.append(Lesson.of(prepared(frame, settings), map(turn.image, masks)))
             elif index % (source.length // _UNLABELLED_FRAMES + 1) == 0:
-                others.append(Lesson.of(frame, []).frame)
+                others.append(Lesson.of(prepared(frame, settings), []).frame)
     if missing := annotations.unmatched(lesson.frame.name for lesson in lessons):
         raise InputError(
             f'{annotations.path}: {path} has no frame {missing[0]}; its frames are named like '
@@ -134,6 +137,7 @@ def refit(
     options.refuse_to_replace(out)
     network, lessons = Runtime().network('glass'), load_lessons(model)
     save_adapted(out, network, fit_correction(network, lessons), lessons)
+    _log.info('Wrote %s, fitted to %d labelled frames', out, len(lessons))
 
 
 @options.with_settings(*options.TOPICS)
@@ -146,16 +150,20 @@ def pick(
     """Export the frames most worth labelling, for CVAT or Label Studio."""
     for name in ('images', 'proposals.json'):
         options.refuse_to_replace(out / name)
-    segmenter = GlassSegmenter(settings.glass, Runtime(settings.threads, settings.provider))
-    images = {}
+    pipeline, images = Pipeline(settings, ['glass']), {}
+
+    def glass_in(frame: Frame) -> Glass:
+        glass = pipeline(frame).glass
+        assert glass
+        return glass
+
     with open_recording(path, settings) as source:
         shown = tqdm(source.frames(), total=source.length, unit='frame', disable=None)
-        seen = (mark_unseen(frame, settings.camera.depth_fov) for frame in shown)
-        chosen = picking.pick(((frame, segmenter(frame)) for frame in seen), frames)
+        chosen = picking.pick(((frame, glass_in(frame)) for frame in shown), frames)
     with open_recording(path, settings) as source:
         for frame in (frame for frame in source.frames() if frame.name in chosen):
             write_picture(out / 'images' / f'{frame.name}.png', frame.rgb)
-            masks = (instance.mask for instance in segmenter(frame).instances)
+            masks = (instance.mask for instance in glass_in(frame).instances)
             boxes = [Box(m.x, m.y, *np.shape(m.pixels)[::-1]) for m in masks]
             images[f'{frame.name}.png'] = frame.camera.size, boxes
     write_whole(out / 'proposals.json', json.dumps(coco_boxes(images, 'glass')).encode())

@@ -28,10 +28,7 @@ def demo(
     frames: Annotated[int, Option(min=1, help='The length of the rendered scene.')] = 45,
     rviz: Annotated[bool, Option(help='Open RViz, where there is one.')] = True,
 ) -> None:
-    """Play a scene through the four nodes, and draw what they publish.
-
-    The settings say how to read a recording. The nodes keep their defaults.
-    """
+    """Play a scene through the four nodes, and draw what they publish."""
     nodes = require('ctx_perception.nodes.demo', options.ROS_REMEDY)
     nodes.keep_to_this_machine()
     with ExitStack() as stack:
@@ -40,7 +37,7 @@ def demo(
             source = stack.enter_context(open_recording(recording, settings))
             next(source.frames())  # bad input fails here, before the nodes start
             scene, frames = source.frames(), source.length
-        results = stack.enter_context(closing(nodes.through_nodes(scene, rviz=rviz)))
+        results = stack.enter_context(closing(nodes.through_nodes(scene, settings, rviz=rviz)))
         add = stack.enter_context(movie(out / 'demo.mp4', room.RATE))
         for index, result in enumerate(tqdm(results, total=frames, unit='frame', disable=None)):
             add(picture := sheet(result))

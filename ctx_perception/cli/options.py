@@ -86,6 +86,8 @@ def settings_from(
         name, equals, text = (part.strip() for part in assignment.partition('='))
         if not equals:
             raise InputError(f'--set {assignment}: expected NAME=VALUE')
+        if isinstance(settings.flat().get(name), tuple):
+            text = f'[{text.strip("[]()")}]'
         try:
             value = yaml.safe_load(text) if text.startswith('[') else text
         except yaml.YAMLError as error:

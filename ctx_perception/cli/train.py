@@ -1,6 +1,8 @@
 """`simulate` and `train`: make training frames, and fit the models."""
 
 import itertools
+import logging
+from collections import Counter
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +25,8 @@ from ctx_perception.simulation import dataset
 app = typer.Typer(
     help='Train a model from frame folders.', no_args_is_help=True, rich_markup_mode=None
 )
+
+_log = logging.getLogger(__name__)
 
 Folders = Annotated[list[Path], Argument(metavar='FOLDER...', help='Frame folders.')]
 Model = Annotated[Path, Option(help='The model file. A stopped run goes on from MODEL.checkpoint.')]
@@ -56,6 +60,7 @@ def _train_network(
     loop, export = (from_extra(f'ctx_perception.training.{n}', 'train') for n in ('loop', 'export'))
     loop.train(task, loop.Schedule(steps, batch, threads, start=start), out)
     export.export(task, out)
+    _log.info('Wrote %s', out)
 
 
 class Method(str, Enum):
@@ -98,6 +103,7 @@ def glass(
             Runtime(threads).network('glass', network) if evidence is Evidence.NETWORK else None
         )
         train_field(tqdm(labelled, unit='frame', disable=None), method.value, source).save(out)
+        _log.info('Wrote %s', out)
 
 
 class Votes(str, Enum):
@@ -142,7 +148,12 @@ def detector(
     else:
         frames = itertools.chain.from_iterable(map(LabelledFolder, folders))
         design = Design(shapes=not colour_only)
-        fit_classic(Corpus.of(frames, classes, design), design).save(out)
+        corpus = Corpus.of(frames, classes, design)
+        counts = Counter(classes[example.label] for found in corpus.examples for example in found)
+        for name in (name for name in classes if not counts[name]):
+            _log.warning('%s has no box of 100 pixels or more, so it will never be found', name)
+        fit_classic(corpus, design).save(out)
+        _log.info('Wrote %s, from %d frames with %s', out, len(corpus.words), dict(counts))
 
 
 @app.command()

@@ -4,21 +4,19 @@ import cv2
 import numpy as np
 
 from ctx_perception.compiled import kernel
+from ctx_perception.depth.extent import FARTHEST, glass_box
 from ctx_perception.depth.holes import fill_holes
-from ctx_perception.depth.placement import place
+from ctx_perception.depth.placement import NEAREST, place
 from ctx_perception.depth.silhouette import Placement, Silhouette
 from ctx_perception.depth.support import Surroundings
 from ctx_perception.frame import Frame, resize_nearest
-from ctx_perception.geometry.boxes import Box3D, fit_box
 from ctx_perception.geometry.cloud import make_cloud
-from ctx_perception.geometry.planes import normal_and_distance
 from ctx_perception.results import GlassInstance, GlassObject, Inpainted, Mask, Source, paint_masks
 from ctx_perception.settings import DepthSettings
 
 _WORKING_PIXELS = 640 * 480
 _MEASURED, _FILLED, _GLASS = int(Source.MEASURED), int(Source.FILLED), int(Source.GLASS)
 _SKIRT = 0.008  # radians
-_NEAREST, _FARTHEST = 0.05, 20.0  # metres at which glass can be placed
 
 
 def inpaint(frame: Frame, instances: list[GlassInstance], settings: DepthSettings) -> Inpainted:
@@ -47,7 +45,7 @@ def _place_all(
         shape = Silhouette.of(instance, frame)
         if placement := place(instance, shape, frame, scene, method):
             _draw_with_skirt(instance.mask, placement, frame, depth, source)
-            if box := _box(instance, shape, placement, scene.up):
+            if box := glass_box(instance.kind, shape, placement, scene.up):
                 objects.append(GlassObject(instance, box, placement.confidence))
     return objects
 
@@ -99,33 +97,9 @@ def _draw(
     for y in range(max(top, 0), min(top + inverse.shape[0], depth.shape[0])):
         for x in range(max(left, 0), min(left + inverse.shape[1], depth.shape[1])):
             own, near = inverse[y - top, x - left], skirt[y - top, x - left]
-            if own > 1 / _FARTHEST:
-                depth[y, x], source[y, x] = max(1 / own, _NEAREST), _GLASS
-            elif near > 1 / _FARTHEST and source[y, x] in (0, _FILLED):
-                z = max(1 / near, _NEAREST)
+            if own > 1 / FARTHEST:
+                depth[y, x], source[y, x] = max(1 / own, NEAREST), _GLASS
+            elif near > 1 / FARTHEST and source[y, x] in (0, _FILLED):
+                z = max(1 / near, NEAREST)
                 if not depth[y, x] <= z and depth[y, x] != np.inf:
                     depth[y, x], source[y, x] = z, _FILLED
-
-
-def _box(
-    instance: GlassInstance, shape: Silhouette, placement: Placement, up: np.ndarray
-) -> Box3D | None:
-    """Around the visible surface and, for a vessel, its far side and down to its support."""
-    inside = shape.inside & (placement.inverse_depth > 1 / _FARTHEST)
-    points = shape.points(placement.inverse_depth, inside, 200)
-    if instance.kind == 'vessel' and len(points):  # its outline may run off along the rays
-        points *= (
-            points[:, 2].clip(*np.sort(points[:, 2])[[len(points) // 30, len(points) * 9 // 10]])
-            / points[:, 2]
-        )[:, None]
-    if instance.kind == 'pane' or placement.support is None or not len(points):
-        return fit_box(points, up)
-    up, camera_height = normal_and_distance(placement.support)
-    heights = points @ up + camera_height
-    box = fit_box(np.vstack([points, points[heights.argmin()] - up * heights.min()]), up)
-    if box is None:
-        return None
-    # Only the near half shows. A vessel is about as deep as the lesser of its width and height.
-    growth = max(min(box.size[0], box.size[2]) - box.size[1], 0)
-    away = box.rotation[:, 1] * np.sign(box.rotation[:, 1] @ box.centre)
-    return Box3D(box.centre + away * growth / 2, box.size + np.array([0, growth, 0]), box.rotation)

@@ -10,7 +10,7 @@ from ctx_perception.geometry.planes import normal_and_distance
 from ctx_perception.results import GlassInstance
 
 _MARGIN = 0.008  # metres toward the camera: a point behind glass would mark it as free space
-_NEAREST = 0.05  # metres
+NEAREST = 0.05  # metres
 
 
 def place(
@@ -64,7 +64,7 @@ def _body(shape: Silhouette, support: np.ndarray) -> np.ndarray:
     depth = 1 / np.clip(inverse, typical / (1 + 0.6 * extent), typical * (1 + extent))
     if _has_stem(shape):  # the network tends to stand a goblet's bowl on the table behind it
         depth = np.minimum(depth, 1 / cardboard(shape, support))
-    return 1 / np.maximum(depth - _MARGIN, _NEAREST)
+    return 1 / np.maximum(depth - _MARGIN, NEAREST)
 
 
 def _has_stem(shape: Silhouette) -> bool:

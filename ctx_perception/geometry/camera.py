@@ -2,16 +2,32 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctx_perception.errors import InputError
 
 MAX_SIDE = 4096  # pixels; Azure Kinect's largest mode is 4096x3072
 MAX_PIXELS = 4096 * 3072
 _DISTORTION_LENGTHS = (0, 4, 5, 8, 12, 14)
+
+
+def _whole(value: Any) -> int:
+    if int(value) != float(value):
+        raise ValueError
+    return int(value)
+
+
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(('width', 'height'), _whole),
+    **dict.fromkeys(('fx', 'fy', 'cx', 'cy'), float),
+    'distortion': lambda values: tuple(map(float, np.ravel(values))),
+}
 
 
 def check_size(width: int, height: int) -> None:
@@ -40,6 +56,7 @@ class Camera:
     fisheye: bool = False
 
     def __post_init__(self) -> None:
+        self._make_plain()
         check_size(self.width, self.height)
         values = (self.fx, self.fy, self.cx, self.cy, *self.distortion)
         if not (all(map(math.isfinite, values)) and self.fx >= 1 and self.fy >= 1):
@@ -49,8 +66,24 @@ class Camera:
             )
         if len(self.distortion) not in ((4,) if self.fisheye else _DISTORTION_LENGTHS):
             raise InputError(f'{len(self.distortion)} distortion coefficients fit no lens model')
-        bends = self.fisheye or any(self.distortion)
-        object.__setattr__(self, 'distortion', tuple(map(float, self.distortion)) if bends else ())
+        if not (self.fisheye or any(self.distortion)):
+            object.__setattr__(self, 'distortion', ())
+
+    def _make_plain(self) -> None:
+        """NumPy's small integers would overflow, and its arrays cannot be hashed."""
+        for name, convert in _CONVERSIONS.items():
+            try:
+                object.__setattr__(self, name, convert(getattr(self, name)))
+            except (TypeError, ValueError, OverflowError) as error:
+                raise InputError(f"a camera's {name} cannot be {getattr(self, name)!r}") from error
+
+    @classmethod
+    def from_matrix(cls, width: int, height: int, k: ArrayLike, distortion: Any = ()) -> 'Camera':
+        """From K, as 3x3 or nine values, and coefficients as OpenCV or a CameraInfo has them."""
+        if np.size(k) != 9:
+            raise InputError(f'K must have nine values, not the shape {np.shape(k)}')
+        fx, _, cx, _, fy, cy, *_ = np.ravel(k).tolist()
+        return cls(width, height, fx, fy, cx, cy, distortion)
 
     @property
     def size(self) -> tuple[int, int]:

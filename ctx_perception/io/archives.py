@@ -54,6 +54,7 @@ def restored(kinds: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> dict
 @contextmanager
 def open_archive(path: Path, what: str, newest: int) -> Iterator[tuple[dict[str, Any], Any]]:
     """The description and the arrays. What the block cannot find or use is reported as damage."""
+    kind = ''
     try:
         with path.open('rb') as file, np.load(file, allow_pickle=False) as stored:
             if sum(entry.file_size for entry in stored.zip.infolist()) > _LARGEST:
@@ -63,6 +64,8 @@ def open_archive(path: Path, what: str, newest: int) -> Iterator[tuple[dict[str,
                 raise InputError(
                     f'{path}: made by a newer release of ctx_perception; upgrade to use it'
                 )
+            kind = described.get('kind', '')
             yield described, stored
     except _DAMAGE as error:
-        raise InputError(f'{path}: damaged, or not a {what}') from error
+        stated = f' (it is marked as: {kind})' if kind else ''
+        raise InputError(f'{path}: damaged, or not a {what}{stated}') from error

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ctx_perception.errors import InputError
-from ctx_perception.frame import to_metres
+from ctx_perception.frame import check_unit, to_metres
 from ctx_perception.geometry.camera import check_size
 from ctx_perception.io import rvl
 from ctx_perception.io.pictures import decode_picture, to_rgb
@@ -34,7 +34,6 @@ _COLOUR = {
     'yuyv': (2, cv2.COLOR_YUV2RGB_YUY2),
 }
 DEPTH_ENCODINGS = {'16UC1': 'u2', 'mono16': 'u2', '32FC1': 'f4'}
-_PLAUSIBLE_MEDIAN = (0.02, 100.0)  # metres
 
 
 def encoding_of(message: Any) -> str:
@@ -81,13 +80,7 @@ def checked_metres(values: np.ndarray, unit: float) -> np.ndarray:
     if values.ndim != 2:
         raise InputError('depth must have one channel, not be a colour picture')
     depth = to_metres(values, unit)
-    sample = depth[::16, ::16]
-    sample = np.sort(sample[np.isfinite(sample)])
-    if sample.size and not _PLAUSIBLE_MEDIAN[0] < sample[sample.size // 2] < _PLAUSIBLE_MEDIAN[1]:
-        raise InputError(
-            f'the median depth is {sample[sample.size // 2]:.4g} m, so its unit is wrong: '
-            'set camera.depth_unit (0.001 for millimetres)'
-        )
+    check_unit(depth, 'set camera.depth_unit (0.001 for millimetres)')
     return depth
 
 

@@ -34,12 +34,14 @@ def _points(points: np.ndarray) -> list[Fields]:
     return [vector(point) for point in points]
 
 
-def _box(text: str, box: Box3D, colour: drawing.Colour) -> list[Fields]:
-    above = box.centre + box.rotation[:, 2] * (box.size[2] / 2 + 0.04)
-    return [
-        _marker('boxes', _LINE_LIST, colour, 'x', 0.005, points=_points(box.corners[_EDGES])),
-        _marker('labels', _TEXT, colour, 'z', 0.05, text=text, pose={'position': vector(above)}),
-    ]
+def _box(box: Box3D, colour: drawing.Colour) -> Fields:
+    return _marker('boxes', _LINE_LIST, colour, 'x', 0.005, points=_points(box.corners[_EDGES]))
+
+
+def _label(text: str, box: Box3D, colour: drawing.Colour) -> Fields:
+    above = box.centre + box.rotation[:, 2] * (box.size[2] / 2 + 0.07)
+    label = _marker('labels', _TEXT, colour, '', 0, text=text, pose={'position': vector(above)})
+    return label | {'scale': {'x': 0.02, 'z': 0.06}}  # the width of a space, and the height
 
 
 def _hidden_part(frame: Frame, detection: Detection, depth: float) -> Fields:
@@ -51,7 +53,7 @@ def _hidden_part(frame: Frame, detection: Detection, depth: float) -> Fields:
         [np.linspace(a, b, 2 * _DASHES) for a, b in itertools.pairwise(depth * rays)]
     )
     return _marker(
-        'hidden', _LINE_LIST, drawing.colour_of(detection.label), 'x', 0.004, points=_points(dashes)
+        'hidden', _LINE_LIST, drawing.colour_of(detection.label), 'x', 0.008, points=_points(dashes)
     )
 
 
@@ -60,16 +62,18 @@ def of_detections(frame: Frame, detections: list[Detection]) -> Fields:
     markers = []
     for detection in detections:
         if box := detection.box_3d:
-            markers += _box(detection.label, box, drawing.colour_of(detection.label))
+            colour = drawing.colour_of(detection.label)
+            markers += [_box(box, colour), _label(detection.label, box, colour)]
             if detection.visible_fraction < drawing.PARTLY_HIDDEN:
                 markers.append(_hidden_part(frame, detection, box.centre[2]))
     return _array(frame, markers)
 
 
 def of_glass(frame: Frame, inpainted: Inpainted) -> Fields:
-    """Each instance's box."""
-    boxes = (_box(o.instance.kind, o.box_3d, drawing.GLASS_COLOUR) for o in inpainted.objects)
-    return _array(frame, [marker for box in boxes for marker in box])
+    """Each instance's box. A vessel has no label, which would lie over that of its detection."""
+    colour, objects = drawing.GLASS_COLOUR, inpainted.objects
+    labels = [_label('pane', o.box_3d, colour) for o in objects if o.instance.kind == 'pane']
+    return _array(frame, [_box(o.box_3d, colour) for o in objects] + labels)
 
 
 def of_scene(frame: Frame, scene: Scene) -> Fields:

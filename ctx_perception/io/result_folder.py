@@ -1,6 +1,7 @@
 """The result folder: a file for each frame and layer. docs/formats.md describes it."""
 
 import csv
+import hashlib
 import io
 import json
 import shutil
@@ -65,12 +66,25 @@ class ResultFolder:
             )
         if not (overwrite or resume):
             raise InputError(f'{self.path} holds results; add --overwrite or --resume')
+        if resume:
+            self._check_same_job()
+
+    def identify(self, first: Frame, *, resume: bool) -> None:
+        """Note the input's first frame, since two recordings may have one name."""
+        digest = hashlib.sha256(repr(first.stamp).encode() + first.rgb.tobytes())
+        self._manifest['first_frame'] = digest.hexdigest()[:16]
+        if resume and (self.path / _MANIFEST).exists():
+            self._check_same_job()
+
+    def _check_same_job(self) -> None:
         earlier = read_json(self.path / _MANIFEST)
-        changed = [k for k, value in self._manifest.items() if earlier.get(k, value) != value]
-        if resume and changed:
+        for name in (k for k, value in self._manifest.items() if earlier.get(k, value) != value):
+            started = {
+                'first_frame': 'another recording of this name',
+                'bag': f'--format {"bag" if earlier[name] else "folder"}',
+            }.get(name, f'{name} {earlier[name]}')
             raise InputError(
-                f'{self.path} was started with {changed[0]} {earlier[changed[0]]}; repeat that to '
-                'resume, or use --overwrite'
+                f'{self.path} was started with {started}; repeat that to resume, or use --overwrite'
             )
 
     def begin(self, *, resume: bool) -> None:

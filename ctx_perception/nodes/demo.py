@@ -1,5 +1,6 @@
 """Playing frames through the real nodes, one at a time, so that each gets its result."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,10 +10,12 @@ from contextlib import ExitStack
 from ctx_perception.errors import InputError
 from ctx_perception.frame import Frame
 from ctx_perception.io.files import SHARE
+from ctx_perception.io.parameters import read_parameters
 from ctx_perception.nodes.client import client
 from ctx_perception.nodes.listener import Listener, node_command, running
 from ctx_perception.nodes.player import Player
 from ctx_perception.results import Result
+from ctx_perception.settings import Settings
 
 _NODES = ('detector', 'glass_segmenter', 'depth_inpainter', 'scene_parser')
 _DISPLAYS = SHARE / 'config' / 'perception.rviz'
@@ -28,11 +31,23 @@ def keep_to_this_machine() -> None:
     os.environ.pop('ROS_STATIC_PEERS', None)
 
 
-def through_nodes(frames: Iterable[Frame], *, rviz: bool = False) -> Iterator[Result]:
+def _parameters(settings: Settings) -> list[str]:
+    """ROS arguments for what was changed, less what the player has already seen to."""
+    usual, played = Settings().flat(), read_parameters(SHARE / 'config' / 'played.yaml')
+    changed = {k: v for k, v in settings.flat().items() if v != usual[k] and k not in played}
+    return [
+        w for k, v in changed.items() for w in ('-p', f'{k}:={json.dumps(v, ensure_ascii=False)}')
+    ]
+
+
+def through_nodes(
+    frames: Iterable[Frame], settings: Settings | None = None, *, rviz: bool = False
+) -> Iterator[Result]:
     """What four node processes publish for each frame. With `rviz`, it is shown there too."""
     with ExitStack() as stack:
         node = stack.enter_context(client('demo'))
-        processes = [stack.enter_context(running(node_command(name, _QUIET))) for name in _NODES]
+        arguments = [*_QUIET, *_parameters(settings or Settings())]
+        processes = [stack.enter_context(running(node_command(name, arguments))) for name in _NODES]
         player, listener = Player(node), Listener(node)
 
         def failed() -> bool:

@@ -59,8 +59,7 @@ def load_lessons(path: Path) -> list[Lesson]:
 
 def _lesson(index: int, entry: dict[str, Any], stored: Mapping[str, np.ndarray]) -> Lesson:
     rgb, depth, painted, boxes = (stored[f'{index}.{k}'] for k in _LAYERS)
-    camera = Camera(**entry['camera'] | {'distortion': tuple(entry['camera']['distortion'])})
-    return Lesson(Frame(rgb, depth, camera, name=entry['name']), painted, boxes)
+    return Lesson(Frame(rgb, depth, Camera(**entry['camera']), name=entry['name']), painted, boxes)
 
 
 def load_correction(path: Path, network: Network) -> Correction:

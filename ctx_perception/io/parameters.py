@@ -1,0 +1,58 @@
+"""Files of settings: plain YAML, or ROS parameter files."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ctx_perception.errors import InputError
+from ctx_perception.io.files import read_text
+
+
+def flatten(entries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each value among nested names and values, by its dotted name."""
+    for name, value in entries:
+        if isinstance(value, Mapping):
+            yield from ((f'{name}.{key}', inner) for key, inner in flatten(value.items()))
+        else:
+            yield str(name), value
+
+
+def read_parameters(path: Path) -> dict[str, Any]:
+    """The values by dotted name. Repeated sections are merged, and blank values left out."""
+    text = read_text(path)
+    try:
+        document = yaml.load(text, _Loader) or {}
+        if not isinstance(document, Mapping):
+            raise InputError('expected names with values, such as `detection.min_score: 0.5`')
+        named = ((k.rpartition('ros__parameters.')[2], value) for k, value in document.items())
+        return _agreed((k, value) for k, value in named if k not in ('use_sim_time', 'autostart'))
+    except yaml.YAMLError as error:
+        raise InputError(f'{path}: not YAML: {" ".join(str(error).split())}') from error
+    except InputError as error:
+        raise InputError(f'{path}: {error}') from error
+
+
+def _agreed(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in entries:
+        if value is not None and values.setdefault(name, value) != value:
+            raise InputError(f'{name} is both {values[name]} and {value}')
+    return values
+
+
+def _section(loader: yaml.SafeLoader, node: yaml.MappingNode) -> dict[str, Any]:
+    """PyYAML would keep only the last of two entries with one name."""
+    own = sum(not key.tag.endswith(':merge') for key, _ in node.value)
+    loader.flatten_mapping(node)  # what `<<` brings in comes first, and may be overridden
+    entries = loader.construct_pairs(node, deep=True)
+    inherited = len(entries) - own
+    return dict(flatten(entries[:inherited])) | _agreed(flatten(entries[inherited:]))
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+_Loader.add_constructor(yaml.SafeLoader.DEFAULT_MAPPING_TAG, _section)
