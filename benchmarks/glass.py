@@ -4,14 +4,19 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import cv2
 import numpy as np
 from timing import milliseconds
 
 from ctx_perception.frame import Frame
-from ctx_perception.glass.field.cues import enclosed_holes
+from ctx_perception.glass.evidence import network_evidence
+from ctx_perception.glass.field.cues import NetworkCues, enclosed_holes
+from ctx_perception.glass.field.models import METHODS as FIELDS
 from ctx_perception.glass.scoring import iou
 from ctx_perception.io.labels import UNSCORED, labelled_glass
+from ctx_perception.network import Runtime
 from ctx_perception.pipeline import Pipeline, Settings
+from ctx_perception.process import prepare_threads
 
 SETS = ('cleargrasp', 'kinect_desk', 'clearpose', 'tracebot')
 METHODS = {
@@ -33,11 +38,23 @@ def segmenter(settings: dict[str, object] | None) -> Callable[[Frame], np.ndarra
     return lambda frame: pipeline(frame).glass.mask > 0
 
 
+def ceiling(method: str, frame: Frame, labels: np.ndarray) -> float:
+    """The IoU that a field's regions would reach if each were labelled from the truth."""
+    evidence = network_evidence(Runtime().network('glass'), frame, zoom=True)
+    cues, painted = NetworkCues(frame, evidence), np.zeros_like(evidence.glass)
+    truth = cv2.resize(np.float32(labels == 255), painted.shape[::-1], interpolation=cv2.INTER_AREA)
+    graph = FIELDS[method].pose(cues).graph
+    painted[cues.window] = graph.paint(graph.means(truth[cues.window]) > 0.5, 0)
+    found = cv2.resize(painted, frame.camera.size) > 0.5
+    return iou(found & (labels != UNSCORED), labels == 255)
+
+
 def main(data: Path, names: list[str]) -> None:
     """Print a Markdown table. Times are means over the two VGA frames that hold glass."""
     sets = {name: list(labelled_glass(data / 'glass' / name)) for name in SETS}
     vga = [frame for pairs in sets.values() for frame, _ in pairs if frame.camera.width == 640]
     print('| IoU |', ' | '.join(SETS), '| mean | ms |\n' + '|---' * 7 + '|')
+    prepare_threads()
     for name in names or METHODS:
         find = segmenter(METHODS[name])
         scores = [
@@ -46,12 +63,15 @@ def main(data: Path, names: list[str]) -> None:
             )
             for pairs in sets.values()
         ]
-        cost = np.mean([milliseconds(lambda: find(frame)) for frame in vga])
+        cost = np.mean([milliseconds(lambda: find(frame), 25) for frame in vga])
         print(
             f'| {name} |',
             ' | '.join(f'{s:.3f}' for s in (*scores, np.mean(scores))),
             f'| {cost:.1f} |',
         )
+    for name in () if names else FIELDS:
+        best = (np.mean([ceiling(name, *pair) for pair in pairs]) for pairs in sets.values())
+        print(f"| {name}'s regions, labelled from the truth |", *(f'{b:.3f} |' for b in best))
 
 
 if __name__ == '__main__':

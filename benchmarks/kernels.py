@@ -23,7 +23,7 @@ from ctx_perception.geometry.planes import major_planes
 from ctx_perception.geometry.superpixels import slic
 from ctx_perception.geometry.surface import smoothed_points, surface_normals
 from ctx_perception.learning.neighbours import neighbours
-from ctx_perception.pipeline import Pipeline
+from ctx_perception.pipeline import Pipeline, Settings
 from ctx_perception.process import keep_freed_memory
 
 Contest = tuple[str, dict[str, Callable[[], object]]]  # ours comes first
@@ -112,13 +112,26 @@ def row(name: str, entries: dict[str, Callable[[], object]]) -> list[object]:
     return [name, f'{own:.2f}', listed, *(min(times.values()) / own for times in peers[::-1])]
 
 
+def classic_transfer(frames: list[Frame]) -> str:
+    """All of Chapter 5, beside OpenCV's SLIC at its two scales with OpenCV's usual ten rounds."""
+    settings = Settings().updated({'glass': {'method': 'transfer', 'evidence': 'classic'}})
+    lab, create = cv2.cvtColor(frames[0].rgb, cv2.COLOR_RGB2LAB), cv2.ximgproc.createSuperpixelSLIC
+    ours = per_frame(Pipeline(settings, ['glass']), frames)
+    cv2.setNumThreads(2)
+    theirs = milliseconds(lambda: [create(lab, cv2.ximgproc.SLIC, s).iterate(10) for s in (10, 30)])
+    cv2.setNumThreads(1)
+    return f'classic transfer {ours:.1f} ms, two SLIC passes {theirs:.1f} ms'
+
+
 def main(data: Path) -> None:
-    """Print a table for each size, and the scene beside one plane."""
+    """Print a table for each size, then the classic field and the scene beside their peers."""
     head, frames = ('ours', 'peers', 'times the fastest', 'on two threads'), read(data / 'tum_desk')
     for size in ((320, 240), (640, 480), (1280, 960)):
         frame = frames[60].resized(*size)
         table((f'ms at {size}', *head), (row(*c) for c in (*geometry(frame), *pictures(frame))))
     table(('ms', *head), (row(*nearest(count)) for count in (500, 10_000)))
+    for name in ('tum_desk', 'glass/kinect_desk'):
+        print(f'{name}: {classic_transfer(read(data / name))}')
     parser = Pipeline(only=['scene'])
     for name in ('tum_desk', 'nyu_test', 'osd_test'):
         frames = read(data / name, 20)

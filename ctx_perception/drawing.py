@@ -2,6 +2,7 @@
 
 import itertools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -11,6 +12,7 @@ from ctx_perception.frame import Frame, resize_colour, resize_nearest
 from ctx_perception.results import STRUCTURES, Box, Detection, GlassInstance, Mask, Result, Scene
 
 Colour = tuple[int, int, int]
+Rectangle = tuple[int, int, int, int]  # left, top, right, bottom
 
 GLASS_COLOUR = (86, 180, 233)
 _PALETTE = ((230, 159, 0), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167))
@@ -35,11 +37,15 @@ def draw_detections(rgb: np.ndarray, detections: list[Detection]) -> np.ndarray:
     for detection in detections[::-1]:
         _tint(picture, detection.mask, colour_of(detection.label), 0.22)
     for detection in detections[::-1]:
-        colour, text = colour_of(detection.label), f'{detection.label} {detection.score:.2f}'
         if detection.visible_fraction < PARTLY_HIDDEN:
-            _dashed(picture, detection.box, colour)
+            _dashed(picture, detection.box, colour_of(detection.label))
+    taken: list[Rectangle] = []
+    for detection in detections:
+        text = f'{detection.label} {detection.score:.2f}'
+        if detection.visible_fraction < PARTLY_HIDDEN:
             text += f', {detection.visible_fraction:.0%} seen'
-        _caption(picture, text, detection.visible_box[:2], colour)
+        corner, colour = detection.visible_box[:2], colour_of(detection.label)
+        taken.append(_caption(picture, text, corner, colour, taken))
     return picture
 
 
@@ -75,7 +81,7 @@ def draw_scene(frame: Frame, scene: Scene) -> np.ndarray:
                 )
     corner = 0
     for name, colour in STRUCTURE_COLOURS.items():
-        corner = _caption(picture, name, (corner, 0), colour)
+        corner = _caption(picture, name, (corner, 0), colour)[2] + 1
     return picture
 
 
@@ -154,13 +160,23 @@ def _dashed(picture: np.ndarray, box: Box, colour: Colour) -> None:
         cv2.polylines(picture, list(ends), False, colour, 2 * _pen(picture))
 
 
-def _caption(picture: np.ndarray, text: str, corner: tuple[float, ...], colour: Colour) -> int:
-    """Returns the column at which it ends."""
+def _caption(
+    picture: np.ndarray,
+    text: str,
+    corner: tuple[float, ...],
+    colour: Colour,
+    taken: Sequence[Rectangle] = (),
+) -> Rectangle:
+    """Write above and right of `corner` or, where that is `taken`, just below. Returns where."""
     pen = _pen(picture)
     (width, height), descent = cv2.getTextSize(text, _FONT, 0.5 * pen, pen)
-    x = int(max(min(corner[0], picture.shape[1] - width - 6), 0))
-    y = int(min(max(corner[1], height + descent + 3), picture.shape[0]))
-    cv2.rectangle(picture, (x, y - height - descent - 3), (x + width + 6, y), colour, -1)
+    width, height = width + 6, height + descent + 3
+    x = int(max(min(corner[0], picture.shape[1] - width), 0))
+    y = int(min(max(corner[1], height), picture.shape[0]))
+    for left, top, right, bottom in sorted(taken, key=lambda rectangle: rectangle[1]):
+        if x <= right and left <= x + width and y - height <= bottom and top <= y:
+            y = bottom + 1 + height
+    cv2.rectangle(picture, (x, y - height), (x + width, y), colour, -1)
     ink = (0, 0, 0) if np.dot(colour, (0.3, 0.6, 0.1)) > 100 else (255, 255, 255)
     cv2.putText(picture, text, (x + 3, y - descent), _FONT, 0.5 * pen, ink, pen, cv2.LINE_AA)
-    return x + width + 7
+    return x, y - height, x + width, y

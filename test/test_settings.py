@@ -14,6 +14,7 @@ from ctx_perception.settings import Settings
         '      autostart: true\n      detection: {min_score: 7e-1, model: modèle.onnx}\n',
         'detection:\n  min_score: 0.7\nglass:\n  model:\nscene:\n'
         'detection:\n  model: modèle.onnx\n',
+        'detection: {min_score: 0.1, model: modèle.onnx}\ndetection: {min_score: 0.7}\n',
         'a: &a {ros__parameters: {detection: {min_score: 0.7}}}\n'
         'b: {<<: *a, ros__parameters.detection.model: modèle.onnx}\n',
     ],
@@ -36,7 +37,6 @@ def test_files_as_people_save_them(text, tmp_path):
         ('detection.min_score: 0,5', "cannot be '0,5'"),
         ('depth: {method: cardbord}', "'cardboard'"),
         ('a: [1', 'not YAML'),
-        ('depth: {max_hole: 1}\ndepth: {max_hole: 2}', 'depth.max_hole is both 1 and 2'),
         ('camera.roll: 30', 'multiple of 90'),
         ('just words', 'expected names with values'),
         (

@@ -41,7 +41,7 @@ def _box(box: Box3D, colour: drawing.Colour) -> Fields:
 def _label(text: str, box: Box3D, colour: drawing.Colour) -> Fields:
     above = box.centre + box.rotation[:, 2] * (box.size[2] / 2 + 0.07)
     label = _marker('labels', _TEXT, colour, '', 0, text=text, pose={'position': vector(above)})
-    return label | {'scale': {'x': 0.02, 'z': 0.06}}  # the width of a space, and the height
+    return label | {'scale': {'x': 0.02, 'z': 0.05}}  # the width of a space, and the height
 
 
 def _hidden_part(frame: Frame, detection: Detection, depth: float) -> Fields:

@@ -38,17 +38,14 @@ def _agreed(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in entries:
         if value is not None and values.setdefault(name, value) != value:
-            raise InputError(f'{name} is both {values[name]} and {value}')
+            raise InputError(f'{name} is both {values[name]} and {value}, for different nodes')
     return values
 
 
 def _section(loader: yaml.SafeLoader, node: yaml.MappingNode) -> dict[str, Any]:
-    """PyYAML would keep only the last of two entries with one name."""
-    own = sum(not key.tag.endswith(':merge') for key, _ in node.value)
-    loader.flatten_mapping(node)  # what `<<` brings in comes first, and may be overridden
-    entries = loader.construct_pairs(node, deep=True)
-    inherited = len(entries) - own
-    return dict(flatten(entries[:inherited])) | _agreed(flatten(entries[inherited:]))
+    """PyYAML would keep only the last of two sections with one name."""
+    loader.flatten_mapping(node)
+    return dict(flatten(loader.construct_pairs(node, deep=True)))
 
 
 class _Loader(yaml.SafeLoader):
