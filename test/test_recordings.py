@@ -197,6 +197,16 @@ def test_two_cameras_are_listed_and_one_flag_chooses(small, tmp_path):
     assert len(read_all(bag, Settings().updated({'topics.rgb': '/right/rgb/image_raw'}))) == 1
 
 
+def test_a_bag_gives_the_same_frames_each_time_it_is_read(small, tmp_path):
+    entries = camera_messages(small)
+    with open_recording(
+        write_bag(tmp_path / 'bag', entries[:-1])
+    ) as source:  # one image is left over
+        next(source.frames())
+        passes = [[frame.stamp for frame in source.frames()] for _ in range(30)]
+    assert passes == [[frame.stamp for frame in small[:-1]]] * 30
+
+
 def test_our_own_pictures_in_a_bag_are_not_taken_for_a_camera(small, tmp_path):
     camera = [(t.replace('/camera/depth', '/tof'), *rest) for t, *rest in camera_messages(small)]
     colour = next(entry for entry in camera if entry[0].endswith('rgb/image_raw'))

@@ -14,6 +14,7 @@ from ctx_perception.errors import InputError
 from ctx_perception.frame import Frame
 from ctx_perception.io.assembly import Assembler, Pair
 from ctx_perception.io.images import encoding_of
+from ctx_perception.io.pairing import Pairer
 from ctx_perception.io.source import Source
 from ctx_perception.io.storage import Storage, open_storage, storage_files
 from ctx_perception.io.topics import IMAGE_TYPES, INFO_TYPE, choose_topics
@@ -146,6 +147,7 @@ class Bag(Source):
             yield functools.partial(self._assembler.decode, pair, f'{index:06d}')
 
     def _pairs(self) -> Iterator[Pair]:
+        self._assembler.pairer = Pairer(self._settings.max_gap)  # nothing is left of the last pass
         transforms = self._of_type(_TF_TYPES) if self.on_transform else []
         for topic, message in self._messages({*self.topics.values(), *transforms}):
             if self.on_transform and topic in transforms:
