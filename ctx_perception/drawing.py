@@ -88,10 +88,10 @@ def draw_scene(frame: Frame, scene: Scene) -> np.ndarray:
 def sheet(result: Result) -> np.ndarray:
     """One RGB picture: the scene or plain colour, what was found, and depth before and after."""
     frame, found = result.frame, result.frame.rgb
-    if result.detections is not None:
-        found = draw_detections(found, result.detections)
     if result.glass:
         found = draw_glass(found, result.glass.instances)
+    if result.detections is not None:
+        found = draw_detections(found, result.detections)
     size = (
         _PANEL_WIDTH,
         2 * max(1, round(_PANEL_WIDTH * frame.camera.height / frame.camera.width / 2)),

@@ -4,6 +4,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from helpers import read_all, shared
 
 from ctx_perception.detection import features
 from ctx_perception.detection.ballots import Ballots, find_peaks, trace_back
@@ -41,6 +42,26 @@ def voting(*objects):
         output[2:6, mask] = (sides * rng.uniform(0.9, 1.1, sides.shape))[:, mask]
         output[6:, mask] = np.array([0, 0, 0, 0.5, 0.9, 0.6])[:, None]
     return Ballots.of([output])
+
+
+def test_a_tables_mask_holds_its_top_and_not_the_floor(shots):
+    for shot in shots:
+        result = Pipeline(only=['detections', 'scene'])(shot.frame)
+        (table,) = (d.mask.full((640, 480)) for d in result.detections if d.label == 'table')
+        heights = (
+            shot.truth.depth * (shot.truth.rays @ result.scene.up) + result.scene.camera_height
+        )
+        assert table[heights < 0.02].mean() < 0.05
+        assert table[(abs(heights - 0.74) < 0.01) & (shot.truth.ids == 0)].mean() > 0.8
+
+
+def test_a_real_table_that_fills_the_view_is_one_table_and_no_bed():
+    pipeline = Pipeline(only=['detections'])
+    for frame in read_all(shared('data/glass/tracebot')):
+        found = pipeline(frame).detections
+        assert 'bed' not in {detection.label for detection in found}
+        table = next(detection for detection in found if detection.label == 'table')
+        assert table.mask.full(frame.camera.size)[-100:, 400:-400].mean() > 0.8
 
 
 def test_touching_objects_of_one_class_are_two_peaks_with_their_own_cells():

@@ -6,9 +6,11 @@ import numpy as np
 
 from ctx_perception.detection import ballots, scoring
 from ctx_perception.detection.ballots import MAX_PEAKS, Ballots
+from ctx_perception.detection.close_ups import grown, is_part, table_without_floor
 from ctx_perception.detection.masks import by_depth
 from ctx_perception.detection.view import View
 from ctx_perception.detection.votes import FRACTION, ROUNDS, VISIBLE, WHOLE, Found
+from ctx_perception.geometry.grids import around
 from ctx_perception.io.labelled import LabelledFrame
 from ctx_perception.learning.linear import fit_linear
 from ctx_perception.network import Network
@@ -36,17 +38,26 @@ class LearnedVoter:
         labels, peaks, evidence = ballots.find_peaks(cast, max(least, _FAINTEST), self.rounds)
         return labels, peaks, scoring.terms(evidence, peaks[:, VISIBLE:WHOLE])
 
+    def _belief(self, cast: Ballots, label: str, box: np.ndarray, view: View) -> np.ndarray:
+        belief = cast.beliefs[1 + self.classes.index(label)]
+        return table_without_floor(belief, box, view) if label == 'table' else belief
+
     def __call__(self, view: View, min_score: float) -> list[Found]:
         """The objects that score over `min_score`, best first."""
-        cast, found = self._ballots(view), []
+        cast = self._ballots(view)
+        found: list[Found] = []
         labels, peaks, terms = self._peaks(cast, 0.3 * min_score)
         scores = scoring.chances(terms, self.weights)
         for i in np.argsort(-scores, kind='stable')[: min((scores > min_score).sum(), MAX_PEAKS)]:
-            visible, whole = peaks[i, VISIBLE:WHOLE].astype(float), peaks[i, WHOLE:FRACTION]
-            visibility, _ = ballots.trace_back(cast.own, cast.beliefs[1 + labels[i]], visible)
+            label, voted = self.classes[labels[i]], peaks[i, VISIBLE:WHOLE].astype(float)
+            belief = self._belief(cast, label, voted, view)
+            visible = grown(voted, belief, view)
+            visibility, _ = ballots.trace_back(cast.own, belief, visible)
             visibility /= visibility.max() + 1e-9
-            label, fraction = self.classes[labels[i]], float(peaks[i, FRACTION])
-            found.append(Found(label, float(scores[i]), visible, whole, fraction, visibility))
+            whole, fraction = around(peaks[i, WHOLE:FRACTION], visible), float(peaks[i, FRACTION])
+            new = Found(label, float(scores[i]), visible, whole, fraction, visibility)
+            if not any(is_part(new, earlier, view) for earlier in found):
+                found.append(new)
         return found
 
     def complete(self, view: View, proposals: list[Proposal]) -> list[Found]:
@@ -59,7 +70,7 @@ class LearnedVoter:
                 continue
             belief = 0.05 + 0.95 * anything
             if label in self.classes:
-                belief = 0.15 * belief + 0.85 * cast.beliefs[1 + self.classes.index(label)]
+                belief = 0.15 * belief + 0.85 * self._belief(cast, label, visible, view)
             visibility, vote = ballots.trace_back(cast.own, belief, visible)
             if visibility.max() < 0.15 * _SILENT:
                 found.append(Found(label, score, visible, visible, 1.0, by_depth(view, visible)))

@@ -30,6 +30,11 @@ def window_around(box: np.ndarray, size: tuple[int, int]) -> tuple[slice, slice]
     return np.s_[top : max(bottom, top + 1), left : max(right, left + 1)]
 
 
+def around(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The box that holds two. Each is left, top, right, bottom, or rows of them."""
+    return np.hstack([np.minimum(one, other)[..., :2], np.maximum(one, other)[..., 2:]])
+
+
 @kernel
 def colour_distance(fine: np.ndarray, y: int, x: int, coarse: np.ndarray, i: int, j: int) -> float:
     """The squared distance between a pixel's colour and a cell's."""

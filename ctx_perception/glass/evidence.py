@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ctx_perception.frame import Frame, resize_colour
-from ctx_perception.geometry.grids import window_around
+from ctx_perception.geometry.grids import around, window_around
 from ctx_perception.glass import features
 from ctx_perception.network import Network, input_size
 
@@ -78,7 +78,7 @@ def _worth_a_look(glass: np.ndarray) -> np.ndarray | None:
     for x, y, width, height, area in table[1:][np.argsort(-table[1:, 4], kind='stable')][:20]:
         wider = np.array([x - _CONTEXT, y - _CONTEXT, x + width + _CONTEXT, y + height + _CONTEXT])
         if box is not None:
-            wider = np.append(np.minimum(box, wider)[:2], np.maximum(box, wider)[2:])
+            wider = around(box, wider)
         if 3 <= area <= _SMALL / 4 and (wider[2:] - wider[:2]).prod() <= room:
             box = wider
     return None if box is None else np.clip(box, 0, np.tile(likely.shape[::-1], 2))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctx_perception.compiled import kernel
+from ctx_perception.geometry.grids import around
 from ctx_perception.geometry.segments import pooled
 from ctx_perception.scene.evidence import Evidence
 from ctx_perception.scene.pieces import numbered, root
@@ -135,7 +136,7 @@ def boundary_features(partition: Partition) -> np.ndarray:
     colours, normals = (partition.sums[:, part] / areas[:, None] for part in (COLOUR, NORMAL))
     outline = np.bincount(partition.sides.ravel(), np.repeat(length, 2))
     own, other = partition.extents[small], partition.extents[large]
-    hull = np.hstack([np.minimum(own, other)[:, :2], np.maximum(own, other)[:, 2:]])
+    hull = around(own, other)
 
     def products(values: np.ndarray) -> np.ndarray:
         return np.asarray(np.einsum('ij,ij->i', values[small], values[large]))

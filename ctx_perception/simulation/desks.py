@@ -71,7 +71,7 @@ def desk_scene(
     pitch, distance = ((20, 60), (0.7, 1.4)) if stacks else ((8, 58), (0.62, 2.4))
     up, surface = tabletops.stage_table(canvas, backgrounds, pitch, rng, distance)
     ids = surface.astype(np.uint16) * TABLE
-    segments = [Segment(UNKNOWN), Segment(UNKNOWN, 'table', 'furniture')]
+    segments = [Segment(UNKNOWN), Segment('table', 'table', 'furniture', thing=True)]
     inner = tabletops.inner_part(surface)
     place = Place(np.zeros(3), up, 0.0, backgrounds.picture, rng)
     piles = _piles(canvas, inner, place, stacks=stacks) if inner.any() else []

@@ -209,4 +209,4 @@ GOODS: dict[str, tuple[Callable[[Place], list[Part]], float]] = {
     'box': (partial(_box, (0.06, 0.05, 0.04), (0.26, 0.28, 0.14)), 1.8),
     'book': (partial(_box, (0.14, 0.012, 0.12), (0.3, 0.08, 0.24)), 1.6),
 }
-CLASSES = ('bottle', 'bowl', 'cup', 'keyboard', 'monitor', 'mouse', 'phone')
+CLASSES = ('table', 'bottle', 'bowl', 'cup', 'keyboard', 'monitor', 'mouse', 'phone')

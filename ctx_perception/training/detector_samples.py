@@ -20,6 +20,7 @@ from ctx_perception.training.photometry import disturb
 
 WIDE, CLOSE = (512, 384), (256, 192)
 _SMALL = 0.03  # of the frame; a smaller object is what a close crop is centred on
+_FLOOR_SHARE = 0.1  # of the first folder's crops
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,7 @@ class DetectorSamples:
         self._targets, self._paster = targets, Paster()
         self._folders: list[list[_Example]] = []
         self._small: list[list[list[tuple[_Example, np.ndarray]]]] = []
+        self._floors: list[tuple[_Example, np.ndarray]] = []
         for source, frames in enumerate(folders):
             examples, small = [], defaultdict(list)
             for labelled in frames:
@@ -51,6 +53,7 @@ class DetectorSamples:
                 level = float(np.median(heights[len(heights) // 2 :])) if source else surface.floor
                 examples.append(example := _Example(labelled, surface.up, level))
                 self._paster.collect(labelled, surface.up, source)
+                self._floors += [(example, middle) for middle in _open_floor(labelled)]
                 boxes = extents(labelled.ids, len(labelled.segments))
                 for segment, box in zip(labelled.segments, boxes, strict=True):
                     if segment.thing and 100 < box[4] < _SMALL * labelled.ids.size:
@@ -63,7 +66,12 @@ class DetectorSamples:
         examples, small = self._folders[source], self._small[source]
         example, centre = examples[rng.integers(len(examples))], None
         zoom = log_uniform(rng, 0.7, 1.2)
-        if crop == CLOSE and small:
+        size = rng.uniform(0.9, 1.1)
+        if not source and self._floors and rng.random() < _FLOOR_SHARE:
+            # As a low robot sees it. Otherwise every level surface close by would be a table.
+            example, centre = self._floors[rng.integers(len(self._floors))]
+            zoom, size = log_uniform(rng, 1, 1.5 if crop == CLOSE else 2.4), rng.uniform(0.3, 1.1)
+        elif crop == CLOSE and small:
             chances = np.array([len(kind) ** 0.35 for kind in small])
             kind = small[rng.choice(len(small), p=chances / chances.sum())]
             example, centre = kind[rng.integers(len(kind))]
@@ -78,7 +86,7 @@ class DetectorSamples:
             self._paster.occlude(labelled, rng)
         return {
             'rgb': disturb(labelled.frame.rgb, rng),
-            'geometry': _geometry(labelled, up, example.floor, bool(source), rng),
+            'geometry': _geometry(labelled, up, example.floor, size, bool(source), rng),
             **self._targets(labelled, before, originals),
         }
 
@@ -87,6 +95,15 @@ class DetectorSamples:
             return 0
         chances = np.array([len(examples) ** 0.3 for examples in self._folders[1:]])
         return 1 + int(rng.choice(len(chances), p=chances / chances.sum()))
+
+
+def _open_floor(labelled: LabelledFrame) -> list[np.ndarray]:
+    """The pixel that is deepest within the floor, if much of that shows."""
+    floor = np.array([s.structure == 'floor' for s in labelled.segments])[labelled.ids]
+    _, clearance, _, middle = cv2.minMaxLoc(
+        cv2.distanceTransform(floor.view(np.uint8), cv2.DIST_L2, 3)
+    )
+    return [np.array(middle)] if clearance > 0.12 * floor.shape[1] else []
 
 
 def _cropped(
@@ -122,14 +139,19 @@ def _cropped(
 
 
 def _geometry(
-    labelled: LabelledFrame, up: np.ndarray, floor: float, raw: bool, rng: np.random.Generator
+    labelled: LabelledFrame,
+    up: np.ndarray,
+    floor: float,
+    size: float,
+    raw: bool,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """The geometry input. Depth that is not `raw` may be given a sensor's faults."""
+    """The geometry input, scaled by `size`. Depth that is not `raw` may get a sensor's faults."""
     frame, stride = labelled.frame, channels.GEOMETRY_STRIDE
     grid = frame.camera.width // stride, frame.camera.height // stride
     if rng.random() < 0.07:  # colour alone
         return np.zeros((channels.GEOMETRY_CHANNELS, *grid[::-1]), np.float32)
-    small, size = frame.resized(*grid), rng.uniform(0.9, 1.1)
+    small = frame.resized(*grid)
     depth = small.depth * np.float32(size)
     if not raw and rng.random() < 0.4:
         sensor = Sensor.random(rng)
