@@ -27,7 +27,7 @@ MAX_PEAKS = 100
 _LEAST_BELIEF = 0.04  # in a class, for a cell to vote for it
 _LEAST_CONTEXT = -2.5  # a logit
 _BINS_TO_A_PEAK = 4.0  # about how many of the accumulator's bins an object's votes fall in
-_LARGE = 400  # cells
+_LARGE, _HUGE = 400, 1200  # cells
 _NEARBY = 0.27  # IoU with a seed
 _SAME_OBJECT = 0.25  # IoU at which a cell starts to count toward a box's mask
 
@@ -107,22 +107,22 @@ def cast(ballots: Ballots, label: int, least: float) -> np.ndarray:
     votes, count = np.zeros((total if strongest > least else 0, COLUMNS), np.float32), 0
     for row in range(rows if len(votes) else 0):
         for column in range(columns):
-            spokesman = not (row % 2 or column % 2)
+            speaks_for = 1 if (row | column) & 1 else 4 if (row | column) & 2 else 16
             if beliefs[row, column] > _LEAST_BELIEF:
                 _own_vote(own, row, column, votes[count])
                 votes[count, WEIGHT] = beliefs[row, column] * own[features.QUALITY, row, column]
-                count += spokesman or _voters(votes[count]) == 1
+                count += _voters(votes[count]) <= speaks_for
             if context[row, column] > _LEAST_CONTEXT:
                 _context_vote(around, row, column, votes[count])
                 votes[count, WEIGHT] = 1 / (1 + np.exp(-context[row, column]))
-                count += spokesman or _voters(votes[count]) == 1
+                count += _voters(votes[count]) <= speaks_for
     return votes[:count]
 
 
 @kernel
 def _voters(vote: np.ndarray) -> int:
-    """How many cells a vote stands for. Of those that vote for a large box, one in four speaks."""
-    return 4 if _cells(vote) > _LARGE else 1
+    """How many cells a vote stands for. Of those that vote for a large box, only some speak."""
+    return 16 if _cells(vote) > _HUGE else 4 if _cells(vote) > _LARGE else 1
 
 
 @kernel
