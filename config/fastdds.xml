@@ -14,6 +14,12 @@
         <userTransports>
           <transport_id>large_shared_memory</transport_id>
         </userTransports>
+        <!-- A node whose first announcements are missed would otherwise be unknown for 3 s. -->
+        <builtin>
+          <discovery_config>
+            <leaseAnnouncement><sec>0</sec><nanosec>500000000</nanosec></leaseAnnouncement>
+          </discovery_config>
+        </builtin>
       </rtps>
     </participant>
   </profiles>

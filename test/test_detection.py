@@ -161,9 +161,10 @@ def test_a_chair_behind_a_table_is_known_to_be_half_hidden(shots):
 @pytest.mark.parametrize('by_setting', [False, True])
 def test_colour_alone_finds_the_chairs_and_gives_no_3d_box(by_setting, frames):
     settings = Settings().updated({'detection': {'min_score': 0.05, 'use_depth': not by_setting}})
-    frame = frames[0] if by_setting else replace(frames[0], depth=np.zeros((480, 640)))
-    detections = Pipeline(settings, ['detections'])(frame).detections
-    assert 'chair' in {detection.label for detection in detections}
+    given = frames if by_setting else [replace(f, depth=np.zeros((480, 640))) for f in frames]
+    pipeline = Pipeline(settings, ['detections'])
+    detections = [detection for frame in given for detection in pipeline(frame).detections]
+    assert {'chair', 'table', 'cup'} <= {detection.label for detection in detections}
     assert {detection.box_3d for detection in detections} == {None}
 
 
