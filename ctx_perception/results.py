@@ -67,6 +67,13 @@ class Mask:
         image[self.window] = self.pixels
         return image
 
+    def shared_pixels(self, other: 'Mask') -> int:
+        """How many pixels are in both."""
+        top, left = max(self.y, other.y), max(self.x, other.x)
+        first, second = (mask.pixels[top - mask.y :, left - mask.x :] for mask in (self, other))
+        rows, columns = map(min, first.shape, second.shape)
+        return int(np.count_nonzero(first[:rows, :columns] & second[:rows, :columns]))
+
 
 @dataclass(frozen=True, eq=False)
 class Detection:

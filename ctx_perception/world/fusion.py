@@ -6,11 +6,11 @@ import numpy as np
 
 from ctx_perception.geometry.grids import around
 from ctx_perception.results import Box, Detection, GlassInstance, GlassObject, Mask, Result, Scene
-from ctx_perception.world.reflections import without_reflections
+from ctx_perception.world.reflections import on_its_pane, without_reflections
 
 _SAME_OBJECT = 0.5  # of a detection's mask that lies on a piece of glass
 _OWN_REGION = 0.3  # of a region that lies in a mask, for the two to be one object
-VESSEL_CLASSES = {'cup': 'cup', 'wine glass': 'cup', 'bottle': 'bottle', 'bowl': 'bowl'}
+_VESSEL_CLASSES = {'cup': 'cup', 'wine glass': 'cup', 'bottle': 'bottle', 'bowl': 'bowl'}
 _SAMPLES = 40  # across a mask
 
 
@@ -21,7 +21,8 @@ def join(result: Result) -> Result:
     if detections and glass:
         detections = without_reflections(detections, glass, inpainted)
     if detections and inpainted:
-        detections = [_as_vessel(d, inpainted.objects) for d in detections]
+        objects, camera = inpainted.objects, result.frame.camera
+        detections = [on_its_pane(_as_vessel(d, objects), objects, camera) for d in detections]
     if scene:
         detections = detections and [
             replace(d, supported_by=supporter(d.mask, scene)) for d in detections
@@ -41,22 +42,9 @@ def _supported(glass: GlassInstance, scene: Scene) -> GlassInstance:
     return replace(glass, supported_by=supporter(glass.mask, scene) or _at_foot(glass.mask, scene))
 
 
-def _shared_pixels(one: Mask, other: Mask) -> int:
-    starts = max(one.y, other.y), max(one.x, other.x)
-    stops = [
-        max(min(a.stop, b.stop), s)
-        for a, b, s in zip(one.window, other.window, starts, strict=True)
-    ]
-    first, second = (
-        m.pixels[starts[0] - m.y : stops[0] - m.y, starts[1] - m.x : stops[1] - m.x]
-        for m in (one, other)
-    )
-    return int(np.count_nonzero(first & second)) if first.size and second.size else 0
-
-
 def same_object(one: Mask, other: Mask) -> bool:
     """Whether most of each mask lies on the other."""
-    shared = _shared_pixels(one, other)
+    shared = one.shared_pixels(other)
     return bool(shared) and all(
         shared > _SAME_OBJECT * np.count_nonzero(mask.pixels) for mask in (one, other)
     )
@@ -72,13 +60,18 @@ def with_glass(result: Result, objects: list[GlassObject]) -> Result:
     )
 
 
+def finest_label(detection: Detection, vessel: GlassInstance) -> str:
+    """Of one object: a `cup` may be a `wine glass`, and any other class is the detector's."""
+    return vessel.label if _VESSEL_CLASSES.get(vessel.label) == detection.label else detection.label
+
+
 def _as_vessel(detection: Detection, objects: list[GlassObject]) -> Detection:
     """A detection of a vessel takes its outline, its 3D box, and any better class."""
     for found in (o for o in objects if o.instance.kind == 'vessel'):
         if same_object(detection.mask, mask := found.instance.mask):
             named = (
-                VESSEL_CLASSES.get(found.instance.label)
-                if detection.label in VESSEL_CLASSES
+                _VESSEL_CLASSES.get(found.instance.label)
+                if detection.label in _VESSEL_CLASSES
                 else None
             )
             visible = Box(*map(float, (mask.x, mask.y, *mask.pixels.shape[::-1])))

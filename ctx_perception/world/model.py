@@ -24,7 +24,7 @@ from ctx_perception.results import (
 from ctx_perception.settings import WorldSettings
 from ctx_perception.world import boxes
 from ctx_perception.world.alignment import normal_equations
-from ctx_perception.world.fusion import VESSEL_CLASSES, same_object, with_glass
+from ctx_perception.world.fusion import finest_label, same_object, with_glass
 from ctx_perception.world.objects import Objects, ObjectTrack, Observation
 from ctx_perception.world.panes import PaneObservation, Panes, PaneTrack
 from ctx_perception.world.poses import Localiser, Located
@@ -58,7 +58,8 @@ class WorldModel:
         if settings.file and Path(settings.file).expanduser().exists():
             self._restore(settings.file)
         elif settings.file:
-            _log.warning('There is no %s yet, so the world starts empty.', settings.file)
+            missing = Path(settings.file).expanduser().absolute()
+            _log.warning('world.file: %s does not exist, so the world starts empty.', missing)
 
     def __call__(self, seen: PreparedFrame, result: Result) -> Result:
         """`result`, which is of `seen.frame`, with the world after it. A still has no world."""
@@ -102,6 +103,8 @@ class WorldModel:
             self._surfaces.put(SurfaceTrack.restored(surface))
         forget_lost_supporters(self._objects, self._surfaces)
         self._last_id = max([0, *(o.id for o in world.objects), *(s.id for s in world.surfaces)])
+        counts = len(self._objects.entries), len(self._panes.entries), len(self._surfaces.entries)
+        _log.info('Loaded %s (objects: %d, panes: %d, surfaces: %d).', file, *counts)
 
     def _advance(self, seen: PreparedFrame, stamp: int) -> float:
         """Follow the clock, and give the seconds since the last frame."""
@@ -218,11 +221,10 @@ def _of_vessel(glass: GlassObject, view: View) -> Observation:
 def _of_detection(
     found: Detection, glass: list[GlassObject], vessels: dict[int, Observation], view: View
 ) -> Observation | None:
-    """A detection of a vessel that the glass product sees too only lends it a missing label."""
+    """A detection of a vessel that the glass product sees too only helps to name it."""
     for instance in (g.instance for g in glass if g.instance.id in vessels):
         if same_object(found.mask, instance.mask):
-            if VESSEL_CLASSES.get(instance.label) != found.label:
-                vessels[instance.id].label = found.label
+            vessels[instance.id].label = finest_label(found, instance)
             return vessels[instance.id]
     if found.box_3d is None:
         return None

@@ -1,7 +1,19 @@
 import numpy as np
+import pytest
 
-from ctx_perception.results import Box, Detection, Glass, GlassInstance, Inpainted, Mask, Source
-from ctx_perception.world.reflections import without_reflections
+from ctx_perception.frame import Camera
+from ctx_perception.geometry.boxes import Box3D
+from ctx_perception.results import (
+    Box,
+    Detection,
+    Glass,
+    GlassInstance,
+    GlassObject,
+    Inpainted,
+    Mask,
+    Source,
+)
+from ctx_perception.world.reflections import on_its_pane, without_reflections
 
 
 def test_reflections_go_and_things_behind_a_pane_are_marked():
@@ -31,3 +43,32 @@ def test_reflections_go_and_things_behind_a_pane_are_marked():
         ('before the pane', False, ()),
         ('beside both', False, ()),
     ]
+
+
+@pytest.mark.parametrize(
+    ('label', 'foot', 'depth'),
+    [('door', 90, 2), ('door', 70, 6), ('sofa', 90, 6)],
+    ids=['its own door', 'a door further down the corridor', 'no door'],
+)
+def test_a_glass_door_lies_on_its_pane(label, foot, depth):
+    upright = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+    camera, mask = Camera(100, 100, 100, 100, 50, 50), Mask(30, 10, np.ones((80, 40), bool))
+    pane = GlassInstance(1, 'pane', 1, mask, np.zeros((1, 1)))
+    sheet, beyond = (
+        Box3D(np.array([0, 0, z]), np.array([0.8, 0.01, 1.6]), upright) for z in (2, 6)
+    )
+    box, shown = Box(30, 10, 40, foot - 10), Mask(30, 10, mask.pixels[: foot - 10])
+    found = Detection(label, 1, box, box, shown, 1, beyond, behind_glass=True)
+    placed = on_its_pane(found, [GlassObject(pane, sheet, 1)], camera)
+    assert placed.box_3d.centre[2] == pytest.approx(depth)
+    assert placed.box_3d.size == pytest.approx(sheet.size, abs=0.15)
+    assert placed.behind_glass == (depth > 2)
+
+
+def test_shared_pixels_equal_those_of_the_full_masks():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        one, other = (
+            Mask(*rng.integers(0, 12, 2), rng.random(rng.integers(1, 9, 2)) < 0.7) for _ in 'ab'
+        )
+        assert one.shared_pixels(other) == (one.full((20, 20)) & other.full((20, 20))).sum()

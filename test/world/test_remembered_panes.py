@@ -137,6 +137,17 @@ def test_a_saved_world_goes_on_where_it_ended(world, tmp_path):
     assert not stage.show([TABLE, CUP], frames=RATE).world.find('pane')
 
 
+def test_it_says_what_it_loaded_or_that_there_was_nothing(world, tmp_path, caplog):
+    caplog.set_level('INFO', 'ctx_perception')
+    Stage(file=(file := tmp_path / 'floor.json'))
+    save_world(world, file)
+    Stage(file=file)
+    assert caplog.messages == [
+        f'world.file: {file} does not exist, so the world starts empty.',
+        f'Loaded {file} (objects: 2, panes: 1, surfaces: 1).',
+    ]
+
+
 def test_a_stored_world_of_format_1_opens_whole():
     file = ROOT / 'test' / 'stored' / 'world-1.json'
     assert to_json(load_world(file)) == json.loads(file.read_text())
