@@ -1,5 +1,6 @@
 """Work on key frames, done beside the frames that follow them."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, NamedTuple, TypeVar
@@ -10,6 +11,7 @@ from ctx_perception.runtime.scheduling import Task
 
 Value = TypeVar('Value')
 _MIN_OVERLAP = 0.9  # with the last frame worked on; less brings the next one forward
+_MAX_TRAVEL = 0.08  # metres; more does too, since carrying by a homography leaves out parallax
 
 
 class _Job(NamedTuple):
@@ -44,7 +46,8 @@ class KeyFrameWork(Generic[Value]):
         if not motion:
             return True
         aged = seen.time - newest.time > self._period - KEY_PERIOD_NS / 2
-        return seen.is_key and (aged or not seen.is_continuous or motion.overlap < _MIN_OVERLAP)
+        moved = motion.overlap < _MIN_OVERLAP or math.hypot(*motion.transform[:3, 3]) > _MAX_TRAVEL
+        return seen.is_key and (aged or moved or not seen.is_continuous)
 
     def latest(self, seen: PreparedFrame) -> tuple[Value, Motion | None]:
         """The value in effect, and the motion since its frame, which is None if that is `seen`."""

@@ -66,6 +66,18 @@ def test_deferred_work_takes_effect_by_stamps_and_not_by_the_clock(delay, frames
     assert values == [0] * 8 + [6] * 4
 
 
+@pytest.mark.parametrize(('speed', 'values'), [(0, [0]), (0.2, [0, 18]), (0.5, [0, 6, 12, 18])])
+def test_travel_brings_slow_work_forward(speed, values, frames):
+    prepare, work, used = Preprocessor(Settings()), KeyFrameWork(None, 0, 10**9), set()
+    for index in range(19):
+        pose = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 1], [0, 0, 0, 1]])
+        pose[1, 3] = speed * index / 31
+        seen = prepare(replace(frames[0], stamp=index * PERIOD, pose=pose))
+        work.offer(seen, lambda index=index: index)
+        used.add(work.latest(seen)[0])
+    assert sorted(used) == values
+
+
 def test_a_carried_scene_lies_where_a_fresh_one_does(frames):
     pipeline = Pipeline(only=['scene'])
     *_, last = [pipeline(frame) for frame, _ in panned(frames[0], 7, step=0.8)]
