@@ -206,9 +206,14 @@ def learn_entries(
     return entries, blind
 
 
+def frame_of(index: int) -> int:
+    """The frame of a corpus's item: each frame is followed by its mirror image."""
+    return index // 2
+
+
 def fold_of(index: int, count: int) -> int:
-    """The fold of a corpus's item. A frame and its mirror image share one."""
-    return index // 2 // min(_RUN, count // 2 // FOLDS + 1) % FOLDS
+    """The fold of one of `count` items. A frame and its mirror image share one."""
+    return frame_of(index) // min(_RUN, frame_of(count) // FOLDS + 1) % FOLDS
 
 
 def _members(

@@ -12,6 +12,7 @@ from ctx_perception.classic.codebook.codebooks import (
     Example,
     examples_in,
     fold_of,
+    frame_of,
     learn_codebooks,
     learn_entries,
     posed,
@@ -83,7 +84,7 @@ class Corpus(NamedTuple):
 def fit_classic(corpus: Corpus, design: Design) -> ClassicModel:
     """Learn the entries and their weights."""
     classes, codebooks, layers, words, examples, truths = corpus
-    frames = np.arange(len(words)) // 2
+    frames = np.array(list(map(frame_of, range(len(words)))))
     spare = (frames % _CALIBRATING == 0) & (frames[-1] >= 10 * _CALIBRATING)
     examples, sizes = posed(examples, len(classes))
     taught = [[] if kept else found for found, kept in zip(examples, spare, strict=True)]

@@ -110,24 +110,25 @@ class HeadTask(_StoredTask):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         (logits, own, context), second = self.head.sampled(batch)
         cells, unnamed = _cells(batch), self._unnamed.to(logits.device)[batch['source']]
-        cells['possible'] = unnamed.repeat_interleave(batch['index'].shape[1], 0)
+        possible = unnamed.repeat_interleave(batch['index'].shape[1], 0)
         complete = unnamed.sum(1).eq(2).repeat_interleave(batch['index'].shape[1])
         cells['unnamed'] = cells['unnamed'] | (~complete & (cells['label'] == logits.shape[1] - 1))
         surroundings = cells | {'label': torch.where(complete, cells['label'], IGNORED)}
         return {
-            'class': _class_loss(logits, cells),
+            'class': _class_loss(logits, cells, possible),
             **vote_losses(own, cells),
             'around': context_loss(context, surroundings),
-            'second class': 0.3 * _class_loss(second[0], cells),
+            'second class': 0.3 * _class_loss(second[0], cells, possible),
             **{f'second {k}': 0.3 * loss for k, loss in vote_losses(second[1], cells).items()},
         }
 
 
-def _class_loss(logits: Tensor, cells: Batch) -> Tensor:
+def _class_loss(logits: Tensor, cells: Batch, possible: Tensor | None = None) -> Tensor:
+    """An unnamed cell is right with any of its `possible` classes."""
     logs, label = logits.float().log_softmax(1), cells['label']
     hits = logs.gather(1, label.clamp(min=0)[:, None])[:, 0]
-    if 'possible' in cells:
-        either = logs.masked_fill(~cells['possible'], -1e4).logsumexp(1)
+    if possible is not None:
+        either = logs.masked_fill(~possible, -1e4).logsumexp(1)
         hits = torch.where(cells['unnamed'], either, hits)
     weight = cells['emphasis'] * cells['stands_for'] * (label != IGNORED)
     return -1.7 * (hits * weight).sum() / cells['stands_for'].sum()
