@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>ctx_perception</name>
-  <version>0.4.0</version>
+  <version>0.4.1</version>
   <description>See what a depth camera misses: half-hidden objects, glass and its depth, and what rests on what.</description>
   <maintainer email="ctx_perception@example.invalid">ctx_perception</maintainer>
   <license>Apache-2.0</license>

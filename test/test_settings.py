@@ -2,6 +2,7 @@ import pytest
 
 from ctx_perception.cli.options import settings_from
 from ctx_perception.errors import InputError
+from ctx_perception.io.parameters import read_parameters
 from ctx_perception.settings import Settings
 
 
@@ -80,3 +81,10 @@ def test_a_choice_may_be_typed_in_any_case():
 
 def test_a_model_may_be_a_path(tmp_path):
     assert Settings().updated({'glass.model': tmp_path}).glass.model == str(tmp_path)
+
+
+def test_no_break_spaces_in_indents_and_after_colons_are_spaces(tmp_path):
+    (file := tmp_path / 'pasted.yaml').write_text(
+        'world:\n\xa0 file:\xa0a\xa0b\n', encoding='utf-8'
+    )
+    assert read_parameters(file) == {'world.file': 'a\xa0b'}

@@ -20,7 +20,14 @@ from ctx_perception.io.export.media import movie
 from ctx_perception.io.export.report import Report
 from ctx_perception.io.export.rerun import rerun_recording
 from ctx_perception.io.export.result_bag import result_bag
-from ctx_perception.io.export.result_folder import BAG_FILES, MOVIE, REPORT, RERUN, ResultFolder
+from ctx_perception.io.export.result_folder import (
+    BAG_FILES,
+    MAP,
+    MOVIE,
+    REPORT,
+    RERUN,
+    ResultFolder,
+)
 from ctx_perception.io.files import write_whole
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.io.recordings.bags import Bag
@@ -72,7 +79,8 @@ class Job:
     @property
     def whole_files(self) -> list[str]:
         """The files that cannot be added to, and so are made again from the start."""
-        asked = {MOVIE: self.video, REPORT: self.report, RERUN: self.rerun}
+        mapped = self.report and 'world' in self.products
+        asked = {MOVIE: self.video, REPORT: self.report, MAP: mapped, RERUN: self.rerun}
         return [*BAG_FILES] * self.as_bag + [name for name, wanted in asked.items() if wanted]
 
 
@@ -110,6 +118,8 @@ def process(job: Job, foreground: bool = False) -> str:
         summary = source.summary(pipeline.orientation, estimating=estimating)
         if job.report:
             write_whole(job.out / REPORT, report.page(summary).encode(errors='replace'))
+            if plan := report.map():
+                write_whole(job.out / MAP, plan.encode(errors='replace'))
         folder.conclude(summary, 0 if source.loss else source.length)
     if source.loss:
         raise InputError(f'{job.source}: {source.loss}. {job.out} holds {summary}')

@@ -1,5 +1,6 @@
 """Files of settings: plain YAML, or ROS parameter files."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,18 @@ def read_parameters(path: Path) -> dict[str, Any]:
     """The values by dotted name. Repeated sections are merged, and blank values left out."""
     try:
         with naming(path):
-            document = yaml.load(read_text(path), _Loader) or {}
+            document = yaml.load(_plain_spaces(read_text(path)), _Loader) or {}
             if not isinstance(document, Mapping):
                 raise InputError('expected names with values, such as `detection.min_score: 0.5`')
             named = ((k.rpartition('ros__parameters.')[2], v) for k, v in document.items())
             return _agreed((k, v) for k, v in named if k not in ('use_sim_time', 'autostart'))
     except (yaml.YAMLError, ValueError) as error:  # the second for a date that does not exist
         raise InputError(f'{path}: not YAML: {" ".join(str(error).split())}') from error
+
+
+def _plain_spaces(text: str) -> str:
+    """Text that was pasted from a web page has no-break spaces in indents and after colons."""
+    return re.sub('(?m)(^|:)[ \xa0]+', lambda spaces: spaces[0].replace('\xa0', ' '), text)
 
 
 def _agreed(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:

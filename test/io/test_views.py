@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 from helpers import cli, write_video
@@ -10,6 +11,7 @@ from staging import Stage, Thing, pose_at
 
 from ctx_perception.io.export import markers
 from ctx_perception.io.export.report import Report
+from ctx_perception.io.recordings.folders import write_frame
 
 LABEL = '<script>alert(1)</script>'
 
@@ -42,7 +44,7 @@ def page(results):
 
 def test_the_report_maps_each_object_and_leads_from_when_it_was_seen_to_a_frame(results):
     text, things = page(results), results[-1].world.objects
-    assert text.index('<svg class="map"') < text.index('<table>') < text.index('<figure')
+    assert text.index('<svg ') < text.index('<table>') < text.index('<figure')
     assert re.findall(r'<polygon class="(\w+)"', text).count('glass') == 1
     assert len(things) == 2
     for thing in things:
@@ -51,6 +53,19 @@ def test_the_report_maps_each_object_and_leads_from_when_it_was_seen_to_a_frame(
         first, again = map(int, re.findall(r'href="#frame-(\d+)"', row))
         assert first < 15 and again >= 38
     assert set(re.findall(r'href="#(.*?)"', text)) <= set(re.findall(r' id="(.*?)"', text))
+
+
+@pytest.mark.parametrize('stamps', [True, False], ids=['video', 'stills'])
+def test_a_report_of_a_video_comes_with_its_map_and_either_resumes(stamps, frames, warm, tmp_path):
+    small = frames[0].resized(160, 120)
+    write_video(tmp_path / 'in', [small]) if stamps else write_frame(tmp_path / 'in', small)
+    command = 'run', tmp_path / 'in', '--out', tmp_path / 'out', '--report'
+    assert cli(*command).returncode == 0
+    assert 'complete already' in cli(*command, '--resume').stderr
+    assert (plan := tmp_path / 'out' / 'map.svg').exists() == stamps
+    if stamps:
+        assert ElementTree.parse(plan).getroot().tag == '{http://www.w3.org/2000/svg}svg'
+        assert plan.read_text() in plan.with_name('report.html').read_text()
 
 
 def test_names_stay_text_in_the_report(results):

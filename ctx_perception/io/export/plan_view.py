@@ -15,6 +15,14 @@ _WIDTH, _HEIGHT = 1000, 620  # of the drawing
 _RANGE = 6.0  # metres, beyond which depth is too coarse to draw
 _MOST_POINTS, _MOST_POSES = 200_000, 4000
 _GRID_STEPS = [base * 10.0**power for power in range(-1, 9) for base in (1, 2, 5)]  # metres
+_STYLE = """
+.map{font-family:system-ui,sans-serif}.map image{opacity:.5}
+.grid{stroke:#0002}.tick{font-size:12px;fill:#555}.path{fill:none;stroke:#000;stroke-width:2}
+.start,.end{stroke:#000;stroke-width:2}.start{fill:#fff}
+.thing,.glass{fill:currentColor;fill-opacity:.3;stroke:currentColor;stroke-width:2;
+stroke-linejoin:round}.glass{stroke:#0072b2;stroke-width:5;fill-opacity:.8}
+.name{font-size:13px;text-anchor:middle;stroke:#fff;stroke-width:3;paint-order:stroke}
+"""
 
 
 def css_colour(label: str, glass: str | None) -> str:
@@ -32,7 +40,7 @@ class PlanView:
     """Gathers a recording's points and poses in bounded memory."""
 
     def __init__(self) -> None:
-        self._frame, self._cell = '', 0.005
+        self.frame, self._cell = '', 0.005
         self._points: list[np.ndarray] = []  # rows of x, y, z, red, green, blue
         self._path: list[np.ndarray] = []
 
@@ -41,8 +49,8 @@ class PlanView:
         frame, world = result.frame, result.world
         if world is None or world.pose is None:
             return
-        if world.frame != self._frame:
-            self._frame, self._points, self._path = world.frame, [], []
+        if world.frame != self.frame:
+            self.frame, self._points, self._path = world.frame, [], []
         self._path = self._path[:: 1 + len(self._path) // _MOST_POSES] + [world.pose[:2, 3]]
         # Another pixel of each block in every frame, so that a still camera fills its picture in.
         step = max(frame.camera.width // 64, 1)
@@ -92,10 +100,9 @@ class PlanView:
             *_footprints(things, [place(thing.box_3d.corners) for thing in things]),
         ]
         return (
-            f'<svg class="map" viewBox="0 0 {_WIDTH} {_HEIGHT}" aria-label="Map from above">'
-            f'{"".join(parts)}</svg><p class="note">From above, in metres in '
-            f'<code>{html.escape(self._frame)}</code>. Glass is blue. The black line is the '
-            "camera's path, from the open dot to the filled one.</p>"
+            f'<svg xmlns="http://www.w3.org/2000/svg" class="map" viewBox="0 0 {_WIDTH} {_HEIGHT}" '
+            f'aria-label="Map from above"><style>{_STYLE}</style>'
+            f'<rect width="100%" height="100%" fill="#fff"/>{"".join(parts)}</svg>'
         )
 
 

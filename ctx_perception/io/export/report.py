@@ -21,12 +21,7 @@ _STYLE = """
 body{font:16px/1.4 system-ui,sans-serif;margin:2em auto;padding:0 1em;max-width:1200px;
 color:#1a1a1a;background:#fff}
 h1,p,figcaption{overflow-wrap:anywhere}.note{color:#555;font-size:14px}
-.map{width:100%;max-height:78vh;border:1px solid #ccc}.map image{opacity:.5}
-.grid{stroke:#0002}.tick{font-size:12px;fill:#555}.path{fill:none;stroke:#000;stroke-width:2}
-.start,.end{stroke:#000;stroke-width:2}.start{fill:#fff}
-.thing,.glass{fill:currentColor;fill-opacity:.3;stroke:currentColor;stroke-width:2;
-stroke-linejoin:round}.glass{stroke:#0072b2;stroke-width:5;fill-opacity:.8}
-.name{font-size:13px;text-anchor:middle;stroke:#fff;stroke-width:3;paint-order:stroke}
+.map{width:100%;max-height:78vh;border:1px solid #ccc}
 .scroll{overflow-x:auto}table{border-collapse:collapse;width:100%;font-size:14px}
 td,th{padding:.25em 1.2em .25em 0;text-align:left;white-space:nowrap;border-bottom:1px solid #eee}
 td:last-child,th:last-child{width:50%;min-width:240px;padding-right:0}
@@ -194,19 +189,26 @@ class Report:
         place = ', '.join(f'{value:.2f}' for value in thing.box_3d.centre)
         return [name, place, ' \u00d7 '.join(f'{side:.2f}' for side in thing.box_3d.size), seen]
 
+    def map(self) -> str:
+        """The world from above as SVG, or nothing where there is no world."""
+        rows = (row for key, row in self._rows.items() if key in self._present)
+        return self._plan.svg([row.thing for row in rows if row.thing])
+
     def page(self, summary: str) -> str:
         """The HTML. `summary` says what was read."""
         title, figures = html.escape(self._title), sorted(self._even + self._firsts)
-        things = [
-            row.thing for key, row in self._rows.items() if row.thing and key in self._present
-        ]
+        plan, frame = self.map(), html.escape(self._plan.frame)
+        plan += bool(plan) * (
+            f'<p class="note">From above, in metres in <code>{frame}</code>. Glass is blue. The '
+            "black line is the camera's path, from the open dot to the filled one.</p>"
+        )
         shares = self._sources / max(self._sources.sum(), 1)
         depth = ', '.join(f'{shares[source]:.1%} {source.name.lower()}' for source in Source)
         cut = f' The first {_MOST_ROWS} things are listed.' * (len(self._rows) > _MOST_ROWS)
         return (
             f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
             f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'
-            f'<h1>{title}</h1><p>{html.escape(summary)}</p>{self._plan.svg(things)}'
+            f'<h1>{title}</h1><p>{html.escape(summary)}</p>{plan}'
             '<h2 id="timeline">What was seen, and when</h2>'
             f'<div class="scroll"><table>{"".join(self._table(figures))}</table></div>'
             f'<p class="note">A bar leads to its picture.{cut}</p><h2>Frames</h2>'

@@ -26,7 +26,7 @@ from ctx_perception.results import Detection, Mask, Plane, Region, Result, Scene
 from ctx_perception.settings import GlassSettings
 
 FORMAT_VERSION = 1
-MOVIE, REPORT, RERUN = 'overlay.mp4', 'report.html', 'results.rrd'
+MOVIE, REPORT, MAP, RERUN = 'overlay.mp4', 'report.html', 'map.svg', 'results.rrd'
 _INDEX = 'frames.csv'
 _LAYERS = {
     'detections': ('detections/{}.json',),
@@ -84,6 +84,7 @@ class ResultFolder:
         """Note what may change under one name: the first frame, its calibration, and models."""
         if first.stamp is None:  # stills have no world
             self._products = [name for name in self._products if name != 'world']
+            self._whole_files = [name for name in self._whole_files if name != MAP]
         pose = None if first.pose is None else first.pose.round(4).tolist()
         contents = {
             'first_frame': repr(first.stamp).encode() + first.rgb.tobytes(),
