@@ -48,6 +48,7 @@ def find(node: Node, label: str, seconds: float) -> dict[str, object]:
             place, turn = glass.box_3d.pose.position, glass.box_3d.pose.orientation
             return {
                 'id': glass.id,
+                'label': glass.label,
                 'frame': answer.header.frame_id,
                 'position': [place.x, place.y, place.z],
                 'orientation': [turn.x, turn.y, turn.z, turn.w],

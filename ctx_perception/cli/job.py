@@ -1,6 +1,7 @@
 """Processing one recording."""
 
 import itertools
+import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,6 +29,7 @@ from ctx_perception.io.export.result_folder import (
     RERUN,
     ResultFolder,
 )
+from ctx_perception.io.export.tally import Tally
 from ctx_perception.io.files import write_whole
 from ctx_perception.io.recordings import open_recording
 from ctx_perception.io.recordings.bags import Bag
@@ -103,8 +105,8 @@ def process(job: Job, foreground: bool = False) -> str:
         pipeline.settle(first)
         stack.enter_context(folder.writing(overwrite=job.overwrite, resume=job.resume))
         writers = _writers(job, folder, _rate(first[:2]), transforms, stack)
-        report = Report(job.title)
-        writers += [report.add] * job.report
+        report, tally = Report(job.title), Tally()
+        writers += [tally.add, *[report.add] * job.report]
         stack.enter_context(logging_redirect_tqdm())
         shown = tqdm(
             itertools.chain(first, frames),
@@ -123,6 +125,8 @@ def process(job: Job, foreground: bool = False) -> str:
         folder.conclude(summary, 0 if source.loss else source.length)
     if source.loss:
         raise InputError(f'{job.source}: {source.loss}. {job.out} holds {summary}')
+    if foreground and not job.resume and {'detections', 'glass', 'world'} & set(job.products):
+        logging.getLogger(__name__).info('%s', tally)
     return summary
 
 

@@ -98,6 +98,10 @@ def _check(job: Job, inputs: list[Path]) -> None:
     out = job.out.resolve()
     if inside := [path for path in inputs if path.resolve().is_relative_to(out)]:
         raise InputError(f'{job.out} holds the input {inside[0]}; choose another --out')
+    if own := list(filter(job.folder().is_own_world, job.model_files)):
+        raise InputError(
+            f'the run would replace {own[0]}, which it starts from; choose another --out'
+        )
     job.folder().check(overwrite=job.overwrite, resume=job.resume)
 
 

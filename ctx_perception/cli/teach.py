@@ -23,6 +23,7 @@ from ctx_perception.runtime.network import Runtime
 from ctx_perception.settings import Settings
 from ctx_perception.training import teaching
 from ctx_perception.training.data.annotations import Annotations
+from ctx_perception.training.data.labelled import UNKNOWN
 
 _SAM_SIDE = 336
 _log = logging.getLogger(__name__)
@@ -71,7 +72,9 @@ def teach(
     if missing := [name for name in names if not counts[name]]:
         raise InputError(f'{file}: outlines no {missing[0]!r}; it has {annotations.classes}')
     write_picture(sheet, teaching.sheet(labelled, names))
-    _log.info('Learning from %s; see %s', {name: counts[name] for name in names}, sheet)
+    sure = ', '.join(f'{name} {counts[name]}' for name in names)
+    _log.info('Learning from %s, and leaving out %d unsure boxes.', sure, counts[UNKNOWN])
+    _log.info('That takes minutes. Look at %s meanwhile, and stop if it is wrong.', sheet)
     heads.add_classes(start, heads.Source(labelled, names), out, steps, settings.threads)
     _log.info('Wrote %s. To improve it, correct %s and give that as --labels', out, file)
 

@@ -90,7 +90,7 @@ def annotated(frame: Frame, annotations: Annotations, classes: list[str]) -> Lab
 
 
 def sheet(frames: Sequence[LabelledFrame], classes: list[str]) -> np.ndarray:
-    """For each class, its name and count over a spread of its objects, outlined."""
+    """For each class, its name and count over a spread of its objects, with their frames' names."""
     bands = []
     for name in classes:
         objects = [(f, n) for f in frames for n, s in enumerate(f.segments) if s.label == name]
@@ -113,4 +113,6 @@ def _tile(labelled: LabelledFrame, number: int) -> np.ndarray:
         for layer in (labelled.frame.rgb, np.uint8(labelled.ids == number))
     )
     contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    for colour, width in ((0, 0, 0), 3), ((255, 255, 255), 1):
+        cv2.putText(tile, labelled.frame.name[-14:], (3, _TILE - 5), 0, 0.4, colour, width)
     return cv2.drawContours(tile, contours, -1, (0, 255, 0))

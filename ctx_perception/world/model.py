@@ -105,6 +105,8 @@ class WorldModel:
         self._last_id = max([0, *(o.id for o in world.objects), *(s.id for s in world.surfaces)])
         counts = len(self._objects.entries), len(self._panes.entries), len(self._surfaces.entries)
         _log.info('Loaded %s (objects: %d, panes: %d, surfaces: %d).', file, *counts)
+        if world.frame == 'odom':
+            _log.warning('It is in odom, so it fits only until odometry restarts. See world.frame.')
 
     def _advance(self, seen: PreparedFrame, stamp: int) -> float:
         """Follow the clock, and give the seconds since the last frame."""

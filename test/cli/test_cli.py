@@ -35,7 +35,10 @@ pytestmark = pytest.mark.usefixtures('warm')
 
 
 def repeated(frames, count):
-    return [replace(frames[i % len(frames)], stamp=10**9 + i * 10**8) for i in range(count)]
+    """A video that jumps to the next of `frames` after every four, so it has carried frames too."""
+    return [
+        replace(frames[i // 4 % len(frames)], stamp=10**9 + i * 4 * 10**7) for i in range(count)
+    ]
 
 
 @pytest.fixture(scope='module')
@@ -250,6 +253,25 @@ def test_a_result_bag_stands_alone_in_twice_the_size_of_a_compressed_input(frame
         heard['glass/mask'][0].header.frame_id,
         3,
     )
+
+
+def test_a_run_keeps_its_last_world_and_never_replaces_the_one_it_starts_from(bag, reference):
+    last = reference / 'world.json'
+    assert last.read_bytes() == (reference / 'world' / '000023.json').read_bytes()
+    for start in (last, reference / 'world' / '000005.json'):
+        outcome = cli('run', bag, '--out', reference, '--overwrite', '--set', f'world.file={start}')
+        assert (outcome.returncode, 'which it starts from' in outcome.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ('only', 'said'),
+    [('detections', 'Frames that show each class: '), ('world', 'The world holds: ')],
+)
+def test_a_run_says_what_it_found(only, said, frames, tmp_path):
+    video = write_video(tmp_path / 'in', repeated(frames, 4))
+    line = cli('run', video, '--out', tmp_path / 'out', '--only', only).stderr.splitlines()[-2]
+    assert line.startswith(said)
+    assert {'detections': 'chair 4', 'world': 'chair 2'}[only] in line
 
 
 def test_a_run_ends_with_what_it_read_and_fails_if_most_was_lost(frames, tmp_path):

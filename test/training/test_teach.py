@@ -79,6 +79,7 @@ def test_a_taught_class_is_found_beside_the_shipped_ones(shots, tmp_path):
     options = '--classes', 'beaker', '--labels', folder / 'annotations.json', '--steps', 60
     outcome = cli('teach', folder, *options, '--out', tmp_path / 'model')
     assert outcome.returncode == 0, outcome.stderr
+    assert 'Learning from beaker 2, and leaving out 0 unsure boxes.' in outcome.stderr
     settings = Settings().updated({'detection.model': str(tmp_path / 'model')})
     found = Pipeline(settings, ['detections'])(shots[1].frame).detections
     beaker = next(d for d in found if d.label == 'beaker')

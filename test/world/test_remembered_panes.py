@@ -145,6 +145,7 @@ def test_it_says_what_it_loaded_or_that_there_was_nothing(world, tmp_path, caplo
     assert caplog.messages == [
         f'world.file: {file} does not exist, so the world starts empty.',
         f'Loaded {file} (objects: 2, panes: 1, surfaces: 1).',
+        'It is in odom, so it fits only until odometry restarts. See world.frame.',
     ]
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import html
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 
 from ctx_perception.io.export.drawing import sheet
 from ctx_perception.io.export.plan_view import PlanView, css_colour
+from ctx_perception.io.export.tally import labels_in
 from ctx_perception.results import Result, Source, WorldObject
 
 _THUMBNAILS = 48  # evenly spread, and at most as many again of things seen for the first time
@@ -59,12 +59,6 @@ class _Figure(NamedTuple):
     time: float
     number: int
     markup: str
-
-
-def _found(result: Result) -> Counter[str]:
-    found = Counter(detection.label for detection in result.detections or ())
-    found.update(f'glass {i.kind}' for i in (result.glass.instances if result.glass else ()))
-    return found
 
 
 def _table_row(cells: Iterable[object], last: str, anchor: str = '', tag: str = 'td') -> str:
@@ -118,7 +112,7 @@ class Report:
                 if thing.last_seen == world.stamp:
                     row.seen(self._time, 1, bridged)
         else:
-            for label, count in _found(result).items():
+            for label, count in labels_in(result).items():
                 row = _Row(label, 'glass' if label.startswith('glass ') else None)
                 self._rows.setdefault(label, row).seen(self._time, count, bridged)
         grown = len(self._rows) > known
@@ -139,7 +133,7 @@ class Report:
         size = _WIDTH, max(len(picture) * _WIDTH // picture.shape[1], 1)
         small = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
         coded = base64.b64encode(cv2.imencode('.jpg', small, [cv2.IMWRITE_JPEG_QUALITY, 80])[1])
-        name, found = html.escape(result.frame.name), _found(result).most_common()
+        name, found = html.escape(result.frame.name), labels_in(result).most_common()
         caption = html.escape(', '.join(f'{label} ({n})' for label, n in found))
         markup = (
             f'<figure id="frame-{self._count}"><img alt="Frame {name}" '

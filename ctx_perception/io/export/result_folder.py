@@ -27,7 +27,7 @@ from ctx_perception.settings import GlassSettings
 
 FORMAT_VERSION = 1
 MOVIE, REPORT, MAP, RERUN = 'overlay.mp4', 'report.html', 'map.svg', 'results.rrd'
-_INDEX = 'frames.csv'
+_INDEX, _LAST_WORLD = 'frames.csv', 'world.json'
 _LAYERS = {
     'detections': ('detections/{}.json',),
     'glass': ('glass/{}.png', 'glass_objects/{}.json'),
@@ -60,7 +60,7 @@ class ResultFolder:
         self.path = path
         self._products, self._cloud, self._whole_files = products, cloud, [*whole_files, _INDEX]
         self._manifest = json.loads(json.dumps({'format': FORMAT_VERSION, **job}))
-        self._stamps = io.StringIO()
+        self._stamps, self._last_name = io.StringIO(), ''
         self._index = csv.writer(self._stamps, lineterminator='\n')
         self._index.writerow(['name', 'stamp'])
 
@@ -80,11 +80,17 @@ class ResultFolder:
             raise InputError(f'{self.path} holds results; add --overwrite or --resume')
         return earlier
 
+    def is_own_world(self, file: Path) -> bool:
+        """Whether `file` is one of the worlds that a run into this folder replaces."""
+        file, folder = file.resolve(), self.path.resolve()
+        return file == folder / _LAST_WORLD or file.parent == folder / 'world'
+
     def identify(self, first: Frame, models: Iterable[Path]) -> None:
         """Note what may change under one name: the first frame, its calibration, and models."""
         if first.stamp is None:  # stills have no world
             self._products = [name for name in self._products if name != 'world']
             self._whole_files = [name for name in self._whole_files if name != MAP]
+        self._whole_files += [_LAST_WORLD] * ('world' in self._products)
         pose = None if first.pose is None else first.pose.round(4).tolist()
         contents = {
             'first_frame': repr(first.stamp).encode() + first.rgb.tobytes(),
@@ -133,6 +139,9 @@ class ResultFolder:
             self._record.claim(self._whole_files)
             try:
                 yield
+                if _LAST_WORLD in self._whole_files:
+                    (last,) = _frame_files(self._last_name, ['world'])
+                    write_whole(self.path / _LAST_WORLD, (self.path / last).read_bytes())
                 index = self._stamps.getvalue().encode(errors='surrogateescape')
                 write_whole(self.path / _INDEX, index)
             finally:
@@ -196,6 +205,7 @@ class ResultFolder:
         if not self._unlisted:
             self._record.check(files)
         self._record.claim(files)
+        self._last_name = frame.name
         name = f"'{frame.name}" if _is_formula(frame.name) else frame.name
         self._index.writerow(
             [name, '' if frame.stamp is None else '{}.{:09d}'.format(*divmod(frame.stamp, 10**9))]

@@ -123,7 +123,8 @@ def train(task: Task, schedule: Schedule, out: Path) -> None:
         recent.append(_step(task, optimiser, next(batches), rate / (1 + fixed)))
         if step % _CHECKPOINT_STEPS == 0 or progress == 1:
             means = {name: sum(r[name] for r in recent) / len(recent) for name in recent[0]}
-            _log.info('step %d: %s', step, {k: round(float(v), 3) for k, v in means.items()})
+            losses = {name: round(float(mean), 3) for name, mean in means.items()}
+            _log.info('step %d of %d: %s', step, schedule.steps, losses)
             state, recent = {'weights': task.state_dict(), 'optimiser': optimiser.state_dict()}, []
             with replacing(checkpoint) as partial:
                 torch.save(state | {'step': step}, partial)
