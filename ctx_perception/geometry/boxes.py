@@ -10,6 +10,7 @@ from ctx_perception.runtime.kernels import kernel
 
 _FEWEST_POINTS = 8
 _THINNEST = 0.005  # metres
+_GAP, _LEAST_LAYER = 0.02, 0.2  # of the depth, between layers; of the points, in one that counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,5 +101,9 @@ def without_strays(points: np.ndarray) -> np.ndarray:
     start = np.argmin(depths[half:] - depths[: len(depths) - half])
     low, high = depths[start], depths[start + half]
     reach = 1.5 * (high - low) + 0.03 * high
-    kept: np.ndarray = points[(points[:, 2] > low - reach) & (points[:, 2] < high + reach)]
+    layers = np.cumsum(np.diff(depths, prepend=0) > _GAP * depths)
+    counts = np.bincount(layers)[layers]
+    solid = depths[counts >= min(_LEAST_LAYER * len(depths), counts.max())]
+    near, far = max(low - reach, solid[0]), min(high + reach, solid[-1])
+    kept: np.ndarray = points[(points[:, 2] >= near) & (points[:, 2] <= far)]
     return kept

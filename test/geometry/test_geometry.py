@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from ctx_perception.classic.crf.graph import slic
 from ctx_perception.errors import InputError
 from ctx_perception.frame import Camera, Frame, to_millimetres
-from ctx_perception.geometry.boxes import Box3D, fit_box
+from ctx_perception.geometry.boxes import Box3D, fit_box, without_strays
 from ctx_perception.geometry.cloud import coordinates, make_cloud
 from ctx_perception.geometry.grids import enlarge
 from ctx_perception.geometry.planes import major_planes
@@ -125,3 +125,9 @@ def test_superpixels_are_connected_keep_to_the_mask_and_follow_edges():
     assert 70 < len(pieces) < 130
     assert all(cv2.connectedComponents(p.view(np.uint8), connectivity=4)[0] == 2 for p in pieces)
     assert sum(min(disc[p].sum(), (1 - disc[p]).sum()) for p in pieces) < 0.01 * disc.size
+
+
+def test_a_thin_layer_behind_a_deep_object_is_no_part_of_it():
+    depths = np.concatenate([np.linspace(2, 2.8, 85), np.full(15, 3.0), [np.nan]])
+    kept = without_strays(np.column_stack([0 * depths, 0 * depths, depths]))
+    assert (len(kept), kept[:, 2].max()) == (85, 2.8)
