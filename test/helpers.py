@@ -5,7 +5,7 @@ import struct
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import cv2
@@ -46,6 +46,13 @@ def cli(*arguments, **options):
         with Fork(main, command, *streams) as process:
             status = process.wait(600)
         return subprocess.CompletedProcess(command, status, *map(Path.read_text, streams))
+
+
+def repeated(frames, count):
+    """A video that jumps to the next of `frames` after every four, so it has carried frames too."""
+    return [
+        replace(frames[i // 4 % len(frames)], stamp=10**9 + i * 4 * 10**7) for i in range(count)
+    ]
 
 
 def header(stamp=10**9, frame_id='optical'):

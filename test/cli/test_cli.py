@@ -19,6 +19,7 @@ from helpers import (
     files,
     image,
     packed,
+    repeated,
     transform,
     write_bag,
     write_ros1_bag,
@@ -32,13 +33,6 @@ from ctx_perception.io.export.outputs import OUTPUTS
 from ctx_perception.io.recordings.folders import write_frame
 
 pytestmark = pytest.mark.usefixtures('warm')
-
-
-def repeated(frames, count):
-    """A video that jumps to the next of `frames` after every four, so it has carried frames too."""
-    return [
-        replace(frames[i // 4 % len(frames)], stamp=10**9 + i * 4 * 10**7) for i in range(count)
-    ]
 
 
 @pytest.fixture(scope='module')

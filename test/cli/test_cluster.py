@@ -4,12 +4,11 @@ import shutil
 import signal
 import subprocess
 import time
-from dataclasses import replace
 
 import psutil
 import pytest
 from distributed import LocalCluster
-from helpers import COMMAND, camera_messages, cli, files, write_bag
+from helpers import COMMAND, camera_messages, cli, files, repeated, write_bag
 
 pytestmark = pytest.mark.usefixtures('warm')
 ONLY = '--only', 'detections'
@@ -19,8 +18,7 @@ ONLY = '--only', 'detections'
 def recordings(frames, tmp_path_factory):
     """A long bag and a short one, and under `expected` what one process makes of them."""
     folder = tmp_path_factory.mktemp('fleet')
-    small = [frame.resized(320, 240) for frame in frames]
-    video = [replace(small[i % 3], stamp=(i + 1) * 10**8) for i in range(60)]
+    video = repeated([frame.resized(320, 240) for frame in frames], 60)
     bags = [
         write_bag(folder / name, camera_messages(video[:n])) for name, n in (('a', 60), ('b', 2))
     ]
