@@ -138,7 +138,7 @@ class GlassSamples:
         whole = np.array(example.ids.shape[::-1])
         extent = min(whole / size) * (1 - 0.35 * rng.random() ** 3) * rng.uniform(0.92, 1, 2) * size
         extent = extent.astype(int)
-        cut = _Cut(rng.integers(0, whole - extent + 1), extent, rng.choice([-1, 1]))
+        cut = _Cut(rng.integers(0, whole - extent + 1), extent, int(rng.choice([-1, 1])))
         ids = cut(example.ids, size)
         # Small vessels count for more than their pixels.
         weights = 1 + example.glass * np.minimum(60 / np.sqrt(example.extents[:, 4] + 1), 2)
@@ -197,7 +197,7 @@ def _around_a_thing(example: _Example, rng: np.random.Generator) -> _Cut:
         centre = np.reshape(edges, (2, 2)).mean(0)
     extent = (np.divide(CROP, max(zoom, *(CROP / whole))) // 2).astype(int) * 2
     corner = np.clip(centre - extent * rng.uniform(0.3, 0.7, 2), 0, whole - extent)
-    return _Cut((corner // 2).astype(int) * 2, extent, rng.choice([-1, 1]))
+    return _Cut((corner // 2).astype(int) * 2, extent, int(rng.choice([-1, 1])))
 
 
 def _instance_targets(example: _Example, cut: _Cut, wanted: np.ndarray) -> Sample:

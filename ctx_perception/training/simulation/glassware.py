@@ -100,7 +100,7 @@ def glassware_scene(
 ) -> Table:
     """A table of `mix`. By default it is of any training mix, or a room as it is."""
     bare = mix is None and rng.random() < 0.1
-    mix = mix or TRAINING[rng.choice(list(TRAINING), p=list(TRAINING))]
+    mix = mix or TRAINING[float(rng.choice(list(TRAINING), p=list(TRAINING)))]
     staged = not bare and rng.random() < mix.staged
     for _ in range(1 if bare or staged else 4):
         canvas = backgrounds.canvas(camera, 1.4 if staged else 1.1, rng)
@@ -128,7 +128,7 @@ def _lay(
     pixels = log_uniform(rng, *mix.pixels)
     distance = float(np.median(canvas.depth[surface]))
     count = int(min(mix.crowding * rng.uniform(250, 1100) / pixels, 2 + len(spots) / 1500)) + 1
-    share_of_glass = rng.choice([0, 0.5, 0.85], p=[0.06, 0.47, 0.47])
+    share_of_glass = float(rng.choice([0, 0.5, 0.85], p=[0.06, 0.47, 0.47]))
     placed: list[tuple[str, Vessel]] = []
     for y, x in rng.choice(spots, count):
         typical = pixels / canvas.camera.fx * distance**0.3 * points[y, x, 2] ** 0.7

@@ -37,7 +37,7 @@ class _Room:
             self.add((x + a, 0, z + b), (0.05, top - 0.03, 0.05))
 
     def things(self, top: float, reach: np.ndarray, count: int) -> None:
-        rng, clear = self.rng, self.rng.choice([0, 0, 0.4, 1])
+        rng, clear = self.rng, float(self.rng.choice([0, 0, 0.4, 1]))
         for x, z in reach * rng.uniform(-1, 1, (count, 2)):
             width, material = log_uniform(rng, 0.04, 0.25), _CLEAR * (rng.random() < clear)
             height = min(width * log_uniform(rng, 0.3, 3), 0.35)

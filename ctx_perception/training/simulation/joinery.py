@@ -238,7 +238,7 @@ def _window(wall: Wall, *, cabinet: bool) -> None:
                     (level, level + u(0.08, 0.28)),
                     (-0.3, -0.2),
                 )
-                wall.add(Surface(rng.choice([5, 7, 8, 9])), *goods)
+                wall.add(Surface(int(rng.choice([5, 7, 8, 9]))), *goods)
     elif wall.chance(0.5):
         wall.add(
             Surface.FRAME, (-half - 0.05, half + 0.05), (low - 0.04, low), (back, u(0.02, 0.25))
@@ -263,13 +263,13 @@ def random_wall(rng: np.random.Generator, layout: str, door: str | None = None) 
     if layout in ('window', 'cabinet'):
         _window(wall, cabinet=layout == 'cabinet')
     elif layout in ('mirror', 'picture'):
-        _hanging(wall, Surface.MIRROR if layout == 'mirror' else Surface(rng.choice(flat)), 0)
+        _hanging(wall, Surface.MIRROR if layout == 'mirror' else Surface(int(rng.choice(flat))), 0)
     else:
         _bays(wall, layout, door)
     for edge, side in zip(wall.opening[0], (-1, 1), strict=True):
         if wall.chance(0.3):
             clear = rng.uniform(0.9, 1.5) + 0.8 * (not edge)
-            _hanging(wall, Surface(rng.choice(flat)), edge + side * clear)
+            _hanging(wall, Surface(int(rng.choice(flat))), edge + side * clear)
     return wall
 
 
