@@ -4,15 +4,14 @@ export LD_LIBRARY_PATH := $(CURDIR)/.venv/lib$(if $(LD_LIBRARY_PATH),:$(LD_LIBRA
 # Without bytecode, each of the tests' processes would parse its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-newest test-oldest test-training test-humble test-install kernels lint bench \
-	set-up lock
+.PHONY: demo test test-newest test-oldest test-training test-install kernels lint bench set-up lock
 
 demo: set-up
 	$(BIN)/ctx-perception demo --out demo $(if $(BAG),--recording "$(BAG)")
 
 # The parts run side by side, so none may spin while it waits.
 test:
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(MAKE) --jobs=4 --output-sync test-newest test-training test-oldest lint $(ALSO)
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(MAKE) --jobs=4 --output-sync test-newest test-training test-oldest lint
 
 # Compiled once, for all the tests' workers.
 kernels: set-up
@@ -24,10 +23,7 @@ test-newest: kernels
 	$(BIN)/python -m pytest --numprocesses=3 --dist=worksteal -m 'not torch'
 
 test-oldest:
-	scripts/test_oldest.sh
-
-test-humble:
-	scripts/test_install.sh humble
+	scripts/test_install.sh oldest
 
 test-install:
 	scripts/test_install.sh newest
