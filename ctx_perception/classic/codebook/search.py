@@ -20,6 +20,9 @@ PIXELS = 640 * 480
 _SEEDS = 8  # for each pose
 _MOST_VOTES = 8000  # for one seed
 _NEAR = 0.25  # of the size, by which a vote may miss its seed
+_SUPPRESSION = (
+    4  # scores saturate, so a repeat from another pyramid level must lose most of its own
+)
 _GLOBAL_MASK = 2.0  # its say in the visibility, in deviations of the local masks
 
 Seed = tuple[int, int, int, int]
@@ -168,7 +171,7 @@ class ClassicVoter:
             hypothesis, score = found[index], float(scores[index])
             label = self.classes[hypothesis.pose // ASPECTS]
             for earlier in (k for k in kept if k.label == label):
-                score *= votes.soft_nms_factor(hypothesis.box, earlier.visible) ** 2
+                score *= votes.soft_nms_factor(hypothesis.box, earlier.visible) ** _SUPPRESSION
             if score > min_score:
                 kept.append(_described(label, score, hypothesis, view))
         return sorted(kept, key=lambda f: -f.score)[:100]
