@@ -20,9 +20,7 @@ PIXELS = 640 * 480
 _SEEDS = 8  # for each pose
 _MOST_VOTES = 8000  # for one seed
 _NEAR = 0.25  # of the size, by which a vote may miss its seed
-_SUPPRESSION = (
-    4  # scores saturate, so a repeat from another pyramid level must lose most of its own
-)
+_SUPPRESSION = 4  # a power: scores saturate, even those of repeats from other pyramid levels
 _GLOBAL_MASK = 2.0  # its say in the visibility, in deviations of the local masks
 
 Seed = tuple[int, int, int, int]
