@@ -113,6 +113,6 @@ def _tile(labelled: LabelledFrame, number: int) -> np.ndarray:
         for layer in (labelled.frame.rgb, np.uint8(labelled.ids == number))
     )
     contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    for colour, width in ((0, 0, 0), 3), ((255, 255, 255), 1):
-        cv2.putText(tile, labelled.frame.name[-14:], (3, _TILE - 5), 0, 0.4, colour, width)
+    tile[-16:] //= 4
+    cv2.putText(tile, labelled.frame.name[-14:], (3, _TILE - 4), 0, 0.4, (255, 255, 255))
     return cv2.drawContours(tile, contours, -1, (0, 255, 0))
