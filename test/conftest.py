@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ctx_perception.pipeline import Pipeline
+from ctx_perception.runtime.process import keep_freed_memory
 from ctx_perception.training.simulation import room
 
 settings.register_profile(
@@ -19,6 +20,7 @@ settings.load_profile('seeded')
 
 os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
 os.environ.pop('ROS_STATIC_PEERS', None)
+keep_freed_memory()
 
 
 @pytest.fixture(scope='session')

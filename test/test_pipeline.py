@@ -13,6 +13,7 @@ from helpers import ROOT, cli
 from ctx_perception.io.export.drawing import sheet
 from ctx_perception.io.recordings.folders import write_frame
 from ctx_perception.pipeline import Camera, Frame, Pipeline, Settings
+from ctx_perception.runtime.network import Runtime, model_file
 from ctx_perception.training.evaluation.glass import iou
 
 
@@ -143,3 +144,9 @@ def test_clouds_are_written_through_open3d(form, frames, tmp_path):
     depth = cv2.imread(str(tmp_path / 'out' / 'depth' / '000000.png'), -1)
     np.testing.assert_allclose(np.asarray(cloud.points)[:, 2], depth[depth > 0] / 1000, atol=6e-4)
     assert 255 * np.mean(cloud.colors, 0) == pytest.approx(frames[0].rgb[depth > 0].mean(0), abs=1)
+
+
+def test_a_passive_wait_policy_stops_the_networks_spinning(monkeypatch):
+    monkeypatch.setenv('OMP_WAIT_POLICY', 'passive')
+    options = Runtime().open(model_file('panes', '')).get_session_options()
+    assert options.get_session_config_entry('session.intra_op.allow_spinning') == '0'

@@ -58,6 +58,8 @@ class Runtime(NamedTuple):
         options.enable_mem_pattern = False  # it would keep a second set of buffers
         # Workers spin between layers, but not between frames, where they would starve the rest.
         options.add_session_config_entry('session.force_spinning_stop', '1')
+        if os.environ.get('OMP_WAIT_POLICY', '').upper() == 'PASSIVE':  # the cores are shared
+            options.add_session_config_entry('session.intra_op.allow_spinning', '0')
         try:
             session = Session(
                 file, options, list(dict.fromkeys([provider, _CPU])), enable_fallback=False

@@ -119,7 +119,7 @@ def excerpt(source, folder, step):
         ('nyu_test', 16, ['detections', 'classes', 'scene', 'panes']),
         ('glass/tracebot', 8, ['glass', 'instances', 'depth']),
         ('glass/wild', 1, ['instances']),
-        ('orbits/001', 2, ['world']),
+        ('orbits/001', 1, ['world']),
     ],
 )
 def test_eval_agrees_with_the_independent_scorer(name, step, tasks, tmp_path):
